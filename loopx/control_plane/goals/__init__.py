@@ -1,0 +1,1 @@
+"""The life of a goal, from submission to its end."""

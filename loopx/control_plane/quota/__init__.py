@@ -1,0 +1,1 @@
+"""Whether a goal may run, and why."""

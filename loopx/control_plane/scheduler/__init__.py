@@ -1,0 +1,1 @@
+"""When a goal or a monitor next deserves a look."""

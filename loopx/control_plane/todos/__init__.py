@@ -1,0 +1,1 @@
+"""Work, gates and monitors: the open items of a goal."""

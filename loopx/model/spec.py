@@ -1,0 +1,123 @@
+"""What a person asked for: a goal file, once it has been checked.
+
+Records are stored without their defaults, so changing a default changes the stored format.
+"""
+
+from enum import StrEnum
+from typing import Any, TypeAlias
+
+from msgspec import Struct
+
+from loopx.model.budget import Quota
+from loopx.model.units import MINUTE, SECOND, Micros, Millis
+
+Command: TypeAlias = str | tuple[str, ...]
+"""Text is run by `sh -c`. A list is run with no shell."""
+
+DEFAULT_PRIORITY = 2
+ACCEPT_GATE = "accept"
+MADE_BY_LOOPX = "@"
+"""Marks the ids that LoopX makes up. No goal file can use it, so they never collide."""
+
+
+class Prices(Struct, frozen=True, omit_defaults=True):
+    """The cost of a million tokens, for a host that reports no money."""
+
+    input: Micros
+    output: Micros
+    cached_input: Micros | None = None
+
+
+class HostSpec(Struct, frozen=True, omit_defaults=True):
+    kind: str = "command"
+    command: Command | None = None
+    """What a command host runs. For an agent program, the program to use in place of PATH's."""
+    callable: str | None = None
+    timeout: Millis = 30 * MINUTE
+    env: tuple[str, ...] = ()
+    model: str | None = None
+    tools: tuple[str, ...] | None = None
+    args: tuple[str, ...] = ()
+    prices: Prices | None = None
+    options: dict[str, Any] = {}
+    """Settings of a third party's host."""
+
+
+class GoalSpec(Struct, frozen=True, omit_defaults=True):
+    objective: str = ""
+    host: HostSpec = HostSpec()
+    quota: Quota = Quota()
+    workspace: str | None = None
+    """An absolute folder or a git URL. None: a fresh folder under the worker's home."""
+    isolation: str | None = None
+    """Either "worktree" or "none". None: a worktree if the folder is in a git repository."""
+    base: str | None = None
+    copy: tuple[str, ...] = ()
+    setup: Command | None = None
+    validate: Command | None = None
+    accept: Command | None = None
+    """None: a person accepts, at a gate."""
+    check_timeout: Millis = 30 * MINUTE
+    protect: tuple[str, ...] = ()
+    after: tuple[str, ...] = ()
+
+
+class TodoKind(StrEnum):
+    WORK = "work"
+    MONITOR = "monitor"
+    GATE = "gate"
+
+
+class MonitorMode(StrEnum):
+    WAIT = "wait"
+    ON_CHANGE = "on_change"
+    WATCH_ONLY = "watch_only"
+
+
+class MonitorSpec(Struct, frozen=True, omit_defaults=True):
+    """At most one probe. With none, the monitor is fed from outside and has no schedule."""
+
+    mode: MonitorMode = MonitorMode.WAIT
+    command: Command | None = None
+    url: str | None = None
+    file: str | None = None
+    every: Millis | None = None
+    cron: str | None = None
+    timezone: str = "UTC"
+    timeout: Millis = 30 * SECOND
+    expires_after: Millis | None = None
+    """Counted from when the monitor starts."""
+    expires_at: Millis | None = None
+
+    @property
+    def has_probe(self) -> bool:
+        return bool(self.command or self.url or self.file)
+
+
+class TodoSpec(Struct, frozen=True, omit_defaults=True):
+    """The definition of a piece of work, a gate or a monitor."""
+
+    id: str
+    text: str
+    """For an on-change monitor, the text of the todo that a change adds."""
+    kind: TodoKind = TodoKind.WORK
+    priority: int = DEFAULT_PRIORITY
+    after: tuple[str, ...] = ()
+    validate: Command | None = None
+    needs: tuple[str, ...] = ()
+    fallback: str | None = None
+    monitor: MonitorSpec | None = None
+    done: bool = False
+    """Ticked already, in a checklist."""
+
+
+class Submission(Struct, frozen=True):
+    id: str
+    spec: GoalSpec
+    todos: tuple[TodoSpec, ...] = ()
+    """Work in file order, then monitors, then gates."""
+
+
+def is_git_url(workspace: str) -> bool:
+    """True for `scheme://...` and for git's short form, `user@host:path`."""
+    return not workspace.startswith(("/", ".", "~")) and ":" in workspace.partition("/")[0]

@@ -1,0 +1,1 @@
+"""Use cases that join the rules to the ledger, hosts and workspaces."""

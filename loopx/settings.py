@@ -1,0 +1,118 @@
+"""Settings, read from LOOPX_* variables. A field `lease_ttl` is LOOPX_LEASE_TTL."""
+
+import os
+import re
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct
+
+from loopx.errors import BadInput, Mistake
+from loopx.model.limits import MB
+from loopx.model.units import SECOND, Millis, parse_count, parse_duration
+
+
+class Settings(Struct, frozen=True, kw_only=True):
+    home: Path
+    runtime_root: Path
+    redis_url: str | None = None
+    """None: the embedded server."""
+    namespace: str = "loopx"
+    lease_ttl: Millis = 15 * SECOND
+    shutdown_grace: Millis = 20 * SECOND
+    capabilities: tuple[str, ...] = ()
+    monitor_slots: int = 64
+    stall_misses: int = 3
+    stall_turns: int = 10
+    history_limit: int = 10_000
+    """Events kept for each goal."""
+    log_limit: int = 2 * MB
+    """Bytes of output kept for each goal."""
+    provider_timeout: Millis = 5 * SECOND
+    api_token: str | None = None
+    log_level: str | None = None
+
+    def __repr__(self) -> str:
+        return f"Settings(home={self.home}, namespace={self.namespace})"  # The rest has secrets.
+
+    def queue(self, name: str) -> str:
+        """A Celery queue: "control", "ticks", "turns" or "monitors"."""
+        return f"{self.namespace}.{name}"
+
+
+def load_settings(environ: Mapping[str, str] = os.environ, **overrides: object) -> Settings:
+    values: dict[str, Any] = {}
+    mistakes = []
+    for name, parse in _PARSERS.items():
+        variable = f"LOOPX_{name.upper()}"
+        if text := str(overrides.get(name) or environ.get(variable, "")).strip():
+            try:
+                values[name] = parse(text)
+            except ValueError as error:
+                mistakes.append(Mistake(variable, str(error)))
+    if mistakes:
+        raise BadInput.of(mistakes)
+    if "home" not in values:
+        from platformdirs import user_data_path
+
+        values["home"] = user_data_path("loopx-fleet")
+    values.setdefault("runtime_root", values["home"] / "runtime")
+    return Settings(**values)
+
+
+def _folder(text: str) -> Path:
+    return Path(text).expanduser().absolute()
+
+
+def _redis_url(text: str) -> str:
+    if not text.startswith(("redis://", "rediss://", "unix://")):
+        raise ValueError("must start with redis://, rediss:// or unix://")
+    return text
+
+
+def _namespace(text: str) -> str:
+    if not re.fullmatch("[A-Za-z0-9][A-Za-z0-9_-]{0,63}", text):
+        raise ValueError('use up to 64 letters, digits, "-" and "_"')
+    return text
+
+
+def _lease(text: str) -> Millis:
+    if (millis := parse_duration(text)) < SECOND:
+        raise ValueError('must be at least "1s", or a busy worker would lose its turns')
+    return millis
+
+
+def _names(text: str) -> tuple[str, ...]:
+    return tuple(sorted({name.strip().lower() for name in text.split(",")} - {""}))
+
+
+def _positive(text: str) -> int:
+    if (number := parse_count(text)) < 1:
+        raise ValueError("must be at least 1")
+    return number
+
+
+def _level(text: str) -> str:
+    if text.upper() not in ("DEBUG", "INFO", "WARNING", "ERROR"):
+        raise ValueError("use debug, info, warning or error")
+    return text.upper()
+
+
+_PARSERS: dict[str, Callable[[str], object]] = {
+    "home": _folder,
+    "runtime_root": _folder,
+    "redis_url": _redis_url,
+    "namespace": _namespace,
+    "lease_ttl": _lease,
+    "shutdown_grace": parse_duration,
+    "capabilities": _names,
+    "monitor_slots": _positive,
+    "stall_misses": _positive,
+    "stall_turns": _positive,
+    "history_limit": _positive,
+    "log_limit": _positive,
+    "provider_timeout": parse_duration,
+    "api_token": str,
+    "log_level": _level,
+}

@@ -1,0 +1,1 @@
+"""Celery tasks, signals and boot steps. They hold no rules."""
