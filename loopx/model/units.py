@@ -5,6 +5,7 @@ The parsers raise ValueError with a sentence that says what to write instead.
 
 import math
 import re
+import reprlib
 from datetime import UTC, datetime
 from typing import TypeAlias
 
@@ -37,6 +38,7 @@ _UNITS = {
     for name in names.split()
 }
 _NUMBER = r"(?:[0-9]+(?:\.[0-9]+)?|\.[0-9]+)"
+_SCIENTIFIC = rf"{_NUMBER}(?:e[+-]?[0-9]{{1,3}})?"
 _GROUPED = r"[1-9][0-9]{0,2}(?:[,_][0-9]{3})+(?:\.[0-9]+)?"
 _MULTIPLIERS = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9}
 
@@ -46,8 +48,10 @@ def parse_duration(value: object) -> Millis:
     advice = 'Write a number of seconds, or text such as "90s", "1h30m" or "2 days"'
     if not isinstance(value, str):
         millis = _plain_number(value, advice) * SECOND
-    elif re.fullmatch(_NUMBER, text := value.strip().lower()):
+    elif re.fullmatch(_SCIENTIFIC, text := _unsigned(value, advice)):
         millis = float(text) * SECOND
+    elif re.fullmatch(rf"{_NUMBER}\s*M", value.strip()):
+        raise ValueError(f'{_shown(value)} could be minutes or months. Write "m", or days')
     else:
         part = rf"({_NUMBER})\s*([a-z]+)[\s,]*"
         parts = re.findall(part, text) if len(text) < 100 else []
@@ -63,7 +67,8 @@ def parse_usd(value: object) -> Micros:
     """Read dollars: 5, 0.25, "$5" or "1,200.50 USD". A part of a millionth counts as one."""
     advice = 'Write dollars, such as 5, 0.25 or "$5"'
     if isinstance(value, str):
-        found = re.fullmatch(rf"(?:us)?\$?\s*({_GROUPED}|{_NUMBER})\s*(?:usd|\$)?", _folded(value))
+        amount = rf"(?:usd|us\$|\$)?\s*({_GROUPED}|{_SCIENTIFIC})\s*(?:usd|\$)?"
+        found = re.fullmatch(amount, _unsigned(value, advice))
         if not found:
             raise ValueError(f"{_shown(value)} is not an amount of money. {advice}")
         dollars = float(re.sub("[,_]", "", found[1]))
@@ -76,9 +81,9 @@ def parse_count(value: object) -> int:
     """Read a whole number: 50, "2,000,000", "500k" or "2M"."""
     advice = 'Write a whole number, such as 50, "500k" or "2M"'
     if isinstance(value, str):
-        found = re.fullmatch(rf"({_GROUPED}|{_NUMBER})\s*([kmb]?)", _folded(value))
+        found = re.fullmatch(rf"({_GROUPED}|{_SCIENTIFIC})\s*([kmb]?)", _unsigned(value, advice))
         # "2.000" is two thousand in much of the world, and two in the rest.
-        if not found or ("." in found[1] and not found[2]):
+        if not found or re.search(r"\.[0-9]{3}$", found[0]):
             raise ValueError(f"{_shown(value)} is not a whole number. {advice}")
         number = round(float(re.sub("[,_]", "", found[1])) * _MULTIPLIERS[found[2]], 3)
     else:
@@ -90,7 +95,8 @@ def parse_count(value: object) -> int:
 
 def parse_priority(value: object) -> int:
     """Read "P0" (first) to "P4", or the bare digit."""
-    found = re.fullmatch("p?([0-4])", _folded(str(value)))
+    text = value if isinstance(value, str) else _shown(value)
+    found = re.fullmatch("p?([0-4])", text.strip().lower())
     if not found:
         raise ValueError(f'{_shown(value)} is not a priority. Write "P0" (first) to "P4"')
     return int(found[1])
@@ -144,10 +150,14 @@ def _within_range(number: float, written: object) -> float:
     return number
 
 
-def _folded(text: str) -> str:
-    return text.strip().lower()
+def _unsigned(text: str, advice: str) -> str:
+    if re.match(r"\s*\$?-\$?[0-9.]", text):
+        raise ValueError(f"{_shown(text)} is negative. {advice}")
+    return text.strip().lower().removeprefix("+")
 
 
 def _shown(value: object) -> str:
-    text = repr(value)
-    return text if len(text) <= 40 else f"{text[:37]}..."
+    """Short, however long or deep the value is."""
+    if isinstance(value, int) and value.bit_length() > 128:
+        return "this number"
+    return reprlib.repr(str(value) if isinstance(value, str) else value)
