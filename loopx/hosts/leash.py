@@ -86,9 +86,7 @@ class Leash:
         if kind == warden.NOT_STARTED:
             return _not_started(argv, cwd, os.strerror(code))
         if kind == warden.EXPIRED:
-            self.stop(
-                StopReason.LEASE_LOST
-            )  # A renewal may have come just too late for the keeper.
+            self.stop(StopReason.LEASE_LOST)  # A renewal can reach the keeper just too late.
         if kind == warden.ABANDONED:
             ending = Ending.STOPPED if self._must_end(stoppable) else Ending.EXITED
             return Finished(ending, code, f"{pipes.output}\nIts supervising process was killed.")

@@ -30,7 +30,7 @@ class Pipes:
         return self._tail.decode(errors="replace")
 
     def open(self) -> tuple[int, int, int]:
-        """The program's ends. Streams with the same reader share a pipe, which keeps their order."""
+        """The program's ends. Streams with one reader share a pipe, which keeps their order."""
         stdin, writer = os.pipe()
         self._adopt(writer, select.POLLOUT, theirs=stdin)
         stdout = self._open_output(self._on_stdout)

@@ -245,7 +245,7 @@ def _kill_when_this_process_dies(group: int) -> None:
 
 
 def _kill_children(spare: Container[int] = ()) -> bool:
-    """Kill one generation, whose orphans become the next. An unreaped child's pid is never stale."""
+    """Kill one generation, whose orphans are the next. An unreaped child's pid is never stale."""
     killed = False
     for pid in _children():
         if pid not in spare:
