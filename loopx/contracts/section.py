@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 from pydantic import (
     BaseModel,
@@ -22,11 +22,24 @@ _MOST_MISTAKES = 200
 _SALVAGE = "salvage"
 
 
+def _as_written(schema: dict[str, Any]) -> None:
+    """Show fields as people write them: defaults here are in inner units, such as milliseconds."""
+    for field in schema["properties"].values():
+        field.pop("default", None)
+        field.pop("title", None)
+        choices = [choice for choice in field.pop("anyOf", ()) if choice != {"type": "null"}]
+        field.update({"anyOf": choices} if len(choices) > 1 else next(iter(choices), {}))
+
+
 class Section(BaseModel):
     """A table of named fields. Letter case in a name does not matter, and null means absent."""
 
     model_config = ConfigDict(
-        extra="forbid", frozen=True, defer_build=True, use_attribute_docstrings=True
+        extra="forbid",
+        frozen=True,
+        defer_build=True,
+        use_attribute_docstrings=True,
+        json_schema_extra=_as_written,
     )
 
     shorthand: ClassVar[str | None] = None
@@ -50,7 +63,7 @@ class Section(BaseModel):
 
     @classmethod
     def advice_on_unknown(cls, name: str) -> str:
-        return did_you_mean(name, cls.names()) or f"The fields here are {', '.join(cls.names())}"
+        return did_you_mean(name, cls.names()) or cls._offer()
 
     def given(self, *names: str) -> list[str]:
         """Those of the fields that were written, rightly or wrongly."""
