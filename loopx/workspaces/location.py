@@ -1,0 +1,77 @@
+"""Where a goal's work happens. This runs before every claim, so it starts no process."""
+
+import os
+from enum import StrEnum
+from pathlib import Path
+
+from msgspec import Struct
+
+from loopx.errors import WorkspaceError
+from loopx.model.spec import GoalSpec, is_git_url
+
+
+class Kind(StrEnum):
+    FRESH = "fresh"
+    FOLDER = "folder"
+    WORKTREE = "worktree"
+    REMOTE = "remote"
+
+
+class Location(Struct, frozen=True):
+    kind: Kind
+    goal_id: str
+    own: Path
+    """A folder that is private to this goal on this worker. It may not exist yet."""
+    path: Path
+    """Where hosts and checks run."""
+    source: str = ""
+    """The user's real folder, or the URL."""
+    branch: str = ""
+    guard: str = ""
+    """The real folder that two goals must not work in at once."""
+    checkout: str = ""
+    """The top of the user's repository, for a goal that has a worktree of it."""
+
+    @property
+    def top(self) -> Path:
+        """The top of the goal's worktree, or its fresh folder."""
+        return self.own / "work"
+
+
+def locate(goal_id: str, spec: GoalSpec, own: Path) -> Location:
+    own = own.absolute()
+    top, branch = own / "work", f"loopx/{goal_id}"
+    if spec.workspace is None:
+        if spec.isolation == "worktree":
+            raise WorkspaceError(
+                'isolation = "worktree" needs a git repository. '
+                "Set workspace to one, or remove isolation."
+            )
+        return Location(Kind.FRESH, goal_id, own, top)
+    if is_git_url(spec.workspace):
+        return Location(Kind.REMOTE, goal_id, own, top, spec.workspace, branch)
+
+    source = os.path.realpath(spec.workspace)
+    if not os.path.isdir(source):
+        raise WorkspaceError(
+            f"The workspace {spec.workspace} is not a folder on this worker. "
+            "Create it, or correct workspace in the goal."
+        )
+    checkout = None if spec.isolation == "none" else _enclosing_checkout(Path(source))
+    if checkout is not None:
+        path = top / Path(source).relative_to(checkout)
+        return Location(Kind.WORKTREE, goal_id, own, path, source, branch, checkout=str(checkout))
+    if spec.isolation == "worktree":
+        raise WorkspaceError(
+            f'isolation = "worktree" needs a git repository, and {source} is not in one. '
+            'Run `git init` and commit there, or set isolation = "none".'
+        )
+    return Location(Kind.FOLDER, goal_id, own, Path(source), source, guard=source)
+
+
+def _enclosing_checkout(folder: Path) -> Path | None:
+    for candidate in (folder, *folder.parents):
+        marker = os.path.join(candidate, ".git")
+        if os.path.isfile(marker) or os.path.exists(os.path.join(marker, "HEAD")):
+            return candidate
+    return None

@@ -1,0 +1,64 @@
+"""Puts a sealed commit on the goal's branch."""
+
+import re
+
+from loopx.errors import WorkspaceError
+from loopx.model.workspace import Sealed
+from loopx.workspaces.git import GitRefused
+from loopx.workspaces.repository import HELD_TRAILER, TURN_TRAILER, Repository
+
+
+def publish(repository: Repository, sealed: Sealed) -> None:
+    tip = repository.tip()
+    if repository.resolve(sealed.commit) is None:
+        repository.fetch_kept()
+        if repository.resolve(sealed.commit) is None:
+            raise WorkspaceError(
+                f"Commit {sealed.commit} is not in the repository. The worker that made it "
+                "could not push it: start that worker again, and it will."
+            )
+    try:
+        _advance(repository, sealed, tip)
+    except GitRefused:
+        if (moved := repository.tip()) == tip:
+            raise
+        _advance(repository, sealed, moved)
+    _drop_spent_refs(repository, sealed)
+
+
+def _advance(repository: Repository, sealed: Sealed, tip: str | None) -> None:
+    if tip is None or tip == sealed.parent:
+        repository.move_branch(sealed.commit, tip)
+    elif not repository.contains(tip, sealed.commit):
+        repository.move_branch(_merge(repository, sealed, tip), tip)
+
+
+def _merge(repository: Repository, sealed: Sealed, tip: str) -> str:
+    """Join the turn to the commits that a person added while it ran."""
+    branch = repository.location.branch
+    if not repository.contains(tip, sealed.parent):
+        cause = "was rewritten"
+    elif repository.git("rev-list", f"--grep=^{_turn_of(repository)}", f"{sealed.parent}..{tip}"):
+        cause = "got a later turn's work"
+    elif tree := repository.replay(sealed.commit, tip):
+        message = f"Merge a turn into {branch}\n\n{_turn_of(repository)}merge"
+        return repository.commit(tree, message, tip, sealed.commit)
+    else:
+        cause = "got conflicting commits"
+    raise WorkspaceError(
+        f"{branch} {cause} while the turn ran. The turn's work is kept in "
+        f"{repository.kept_refs}/sealed/{sealed.commit[:12]}. On that branch, run "
+        f"`git merge {sealed.commit[:12]}` (with `-s ours` to drop the work), and the goal goes on."
+    )
+
+
+def _turn_of(repository: Repository) -> str:
+    return f"{TURN_TRAILER}: {repository.location.goal_id}/"
+
+
+def _drop_spent_refs(repository: Repository, sealed: Sealed) -> None:
+    names = [f"sealed/{sealed.commit[:12]}"]
+    message = repository.git("cat-file", "commit", sealed.commit)
+    if held := re.search(rf"^{HELD_TRAILER}: ([0-9a-f]{{12}})\Z", message, re.MULTILINE):
+        names.append(f"held/{held[1]}")
+    repository.drop([f"{repository.kept_refs}/{name}" for name in names])
