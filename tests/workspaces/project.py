@@ -1,0 +1,57 @@
+import itertools
+import subprocess
+
+from loopx.hosts.leash import Leash
+from loopx.model.spec import GoalSpec
+from loopx.workspaces.factory import workspace_for
+from loopx.workspaces.location import locate
+
+
+def sh(folder, script, env=None):
+    identity = 'git() { command git -c user.name=P -c user.email=p@example.com "$@"; }; '
+    done = subprocess.run(
+        ["sh", "-ec", identity + script], cwd=folder, env=env, capture_output=True
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout.decode(errors="replace").strip()
+
+
+def finish(workspace):
+    workspace.review()
+    sealed = workspace.seal("Work")
+    workspace.publish(sealed)
+    return sealed
+
+
+class Project:
+    """A person's repository, and the turns of goals that work on it."""
+
+    def __init__(self, root):
+        self.root, self.repo = root, root / "my repo"
+        self._turns = itertools.count(1)
+        self.repo.mkdir()
+        self.sh(
+            "git init -qb main; mkdir tests src; echo 1 >src/app.py; echo t >tests/t.py;"
+            "echo u >tests/u.py; echo '*.log' >.gitignore; git add .; git commit -qm First"
+        )
+
+    def sh(self, script):
+        return sh(self.repo, script)
+
+    def url(self):
+        self.sh("git clone -q --bare . ../remote.git")
+        return f"file://{self.root}/remote.git"
+
+    def turn(self, goal="g", home="a", leash=None, **fields):
+        spec = GoalSpec(**{"workspace": str(self.repo), **fields})
+        location = locate(goal, spec, self.root / home / goal)
+        return workspace_for(location, spec, f"{next(self._turns)}-ab", leash or Leash(600_000))
+
+    def opened(self, script="", held="", **fields):
+        workspace = self.turn(**fields)
+        workspace.open(held)
+        sh(workspace.path, script)
+        return workspace
+
+    def changed(self):
+        return self.sh("git diff --name-only main loopx/g").splitlines()
