@@ -1,0 +1,1 @@
+"""Hosts that drive an agent program: Claude Code and Codex."""

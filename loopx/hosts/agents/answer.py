@@ -1,0 +1,48 @@
+"""The result that a model is asked for, and how it is read."""
+
+from collections.abc import Mapping
+
+from msgspec.structs import replace
+
+from loopx.contracts.host_result import parse_host_result
+from loopx.errors import ContractError
+from loopx.model.host import HostResult, HostStatus
+
+
+def answer_schema(*, strict: bool) -> dict[str, object]:
+    """In a strict schema, which OpenAI demands, an optional field is required but may be null."""
+
+    def record(required: list[str], **fields: object) -> dict[str, object]:
+        return {
+            "type": "object",
+            "properties": fields,
+            "required": list(fields) if strict else required,
+            "additionalProperties": False,
+        }
+
+    def optional(kind: str, description: str, **more: object) -> dict[str, object]:
+        return {"type": [kind, "null"], "description": description, **more}
+
+    todo = record(
+        ["text"],
+        text={"type": "string"},
+        priority=optional("string", "P0 is first", enum=["P0", "P1", "P2", "P3", "P4", None]),
+    )
+    return record(
+        ["status", "summary"],
+        status={"type": "string", "enum": [s for s in HostStatus if s is not HostStatus.LIMITED]},
+        summary={"type": "string", "description": "What this turn did, in a few sentences"},
+        todos=optional("array", "New todos to add", items=todo),
+        question=optional("string", "With ask: the question for a person"),
+        retry_after=optional("string", 'With wait: how long, such as "90s" or "2h"'),
+    )
+
+
+def read_answer(answer: object) -> HostResult:
+    """Raises ContractError. Silence is no claim, and a model has no say on usage or limits."""
+    if not isinstance(answer, Mapping) or not answer.get("status"):
+        raise ContractError("the turn ended without one")
+    result = parse_host_result({**answer, "usage": None})
+    if result.status is HostStatus.LIMITED:
+        return replace(result, status=HostStatus.WAIT)
+    return result
