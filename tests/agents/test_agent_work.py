@@ -29,7 +29,7 @@ def test_by_default_an_agent_edits_files_and_runs_the_projects_tests(
     if in_a_worktree:
         git("init", "repo", cwd=tmp_path)
         git("commit", "--allow-empty", "-m", "Start", cwd=tmp_path / "repo")
-        git("worktree", "add", str(agent.workspace), cwd=tmp_path / "repo")
+        git("worktree", "add", "-b", "goal", str(agent.workspace), cwd=tmp_path / "repo")
     check = "python -c 'import app, sys; print(app.ANSWER, sys.prefix)' > checked"
     report = agent.run(
         Write("app.py", "ANSWER = 42\n"),
@@ -141,3 +141,14 @@ def test_an_endless_line_takes_bounded_memory_and_the_next_is_read():
 
     assert seen == [b"next"]
     assert peak < 3 * LONGEST_LINE
+
+
+@pytest.mark.parametrize(("tools", "can_bind"), [(None, False), (("shell", "network"), True)])
+def test_codexs_commands_open_ports_only_with_the_network_tool(codex, tools, can_bind):
+    bind = "import socket; socket.create_server(('127.0.0.1', 0))"
+    command = f"touch ran; {shlex.join([sys.executable, '-c', bind])} && touch bound"
+    codex.run(Shell(command), Answer(), tools=tools, model="my-model")
+
+    assert (codex.workspace / "ran").exists()
+    assert (codex.workspace / "bound").exists() == can_bind
+    assert '"exec_command"' in codex.model.requests[0]
