@@ -1,7 +1,7 @@
 """Every error that a user or a calling program is meant to see."""
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 
 class LoopXError(Exception):
@@ -21,14 +21,14 @@ class BadInput(LoopXError, ValueError):
         self.mistakes = tuple(mistakes)
 
     @classmethod
-    def of(cls, mistakes: Iterable[Mistake], source: str = "") -> "BadInput":
+    def of(cls, mistakes: Iterable[Mistake], source: str = "") -> Self:
         """One line for each mistake, as `source: field: problem`."""
         found = tuple(mistakes)
         lines = (": ".join(filter(None, (source, *mistake))) for mistake in found)
         return cls("\n".join(lines), found)
 
     @classmethod
-    def at(cls, field: str, problem: str) -> "BadInput":
+    def at(cls, field: str, problem: str) -> Self:
         return cls.of([Mistake(field, problem)])
 
 

@@ -68,3 +68,6 @@ class Workspace(Protocol):
 
     def set_aside(self) -> str:
         """Undo this turn's edits where that can be done. Returns the ref that keeps them, or ""."""
+
+    def close(self) -> None:
+        """End a turn in which no host ran. What its checks left behind is nobody's edit."""

@@ -1,0 +1,27 @@
+"""Goals that wait for each other."""
+
+from collections.abc import Mapping
+
+
+def find_cycles(links: Mapping[str, tuple[str, ...]]) -> dict[str, tuple[str, ...]]:
+    """For each goal that can never start, the cycle that it is in or that it waits for."""
+    waiters: dict[str, list[str]] = {}
+    stuck = {goal: {other for other in after if other in links} for goal, after in links.items()}
+    for goal, after in stuck.items():
+        for other in after:
+            waiters.setdefault(other, []).append(goal)
+    free = [goal for goal, after in stuck.items() if not after]
+    while free:
+        del stuck[goal := free.pop()]
+        for waiter in waiters.get(goal, ()):
+            stuck[waiter].discard(goal)
+            if not stuck[waiter]:
+                free.append(waiter)
+    cycles: dict[str, tuple[str, ...]] = {}
+    for goal in stuck:
+        path: dict[str, int] = {}
+        while goal not in path and goal not in cycles:
+            path[goal], goal = len(path), min(stuck[goal])
+        cycle = cycles.get(goal) or (*list(path)[path[goal] :], goal)
+        cycles |= dict.fromkeys(path, cycle)
+    return cycles

@@ -1,0 +1,28 @@
+"""Marks that a worker leaves on a goal, for what only a worker can find out."""
+
+from msgspec.structs import replace
+
+from loopx.control_plane.scheduler.backoff import doubling
+from loopx.model.change import Change
+from loopx.model.goal import HealthMark, Veto
+from loopx.model.host import Trouble
+from loopx.model.text import one_line
+from loopx.model.units import MINUTE, SECOND
+
+
+def mark_unhealthy(change: Change, trouble: Trouble, earlier: HealthMark | None) -> None:
+    """A worker looks again by itself, less and less often, in case it has been mended."""
+    trouble = Trouble(one_line(trouble.problem, 400), one_line(trouble.fix, 300))
+    streak = earlier.streak + 1 if earlier else 1
+    recheck_at = change.now + doubling(30 * SECOND, streak)
+    change.goal.state.health = HealthMark(trouble, recheck_at, streak)
+    if earlier is None or earlier.trouble != trouble:
+        change.record("unhealthy", summary=trouble.problem, fix=trouble.fix)
+
+
+def mark_vetoed(change: Change, veto: Veto, earlier: Veto | None) -> None:
+    streak = earlier.streak + 1 if earlier else 1
+    recheck_at = change.now + doubling(SECOND, streak, MINUTE)
+    change.goal.state.veto = replace(veto, recheck_at=recheck_at, streak=streak)
+    if earlier is None or earlier.action != veto.action:
+        change.record("vetoed", action=veto.action, summary=veto.reason)

@@ -1,0 +1,103 @@
+"""The last step of every transition: open what has become reachable, and set the alarm."""
+
+from loopx.control_plane.quota.decision import Decision, QuotaPlan
+from loopx.control_plane.quota.recent_runs import misses_in_a_row
+from loopx.control_plane.quota.should_run import decide
+from loopx.control_plane.quota.task_orchestration import standing_of
+from loopx.control_plane.todos import board, gates, monitors
+from loopx.model.action import Standing
+from loopx.model.change import Change, NoticeKind, Wake
+from loopx.model.fleet import Surroundings
+from loopx.model.goal import FROM_LOOPX, OBJECTIVE, GateCause, Phase, TodoStatus
+from loopx.model.spec import ACCEPT_GATE
+from loopx.model.text import one_line
+from loopx.model.turn import Chore, Rung
+
+_NOTICES = {Standing.THROTTLED: NoticeKind.THROTTLED, Standing.UNHEALTHY: NoticeKind.UNHEALTHY}
+
+
+def reconcile(change: Change) -> None:
+    goal = change.goal
+    if goal.state.status.has_ended:
+        return
+    _withdraw_stale_acceptance(change)
+    _hand_stalls_to_a_person(change)
+    # With goals in `after`, only a worker can tell that it is time to ask.
+    if not goal.spec.after and _awaits_a_persons_acceptance(change):
+        gates.ask_for_acceptance(change)
+    monitors.start_reachable_monitors(change)
+    gates.announce_open_gates(change)
+
+
+def schedule(change: Change, around: Surroundings | None = None) -> Decision:
+    """Decide on the changed goal, and keep its alarm and its standing in step.
+
+    With no surroundings, a goal that only they could hold back is woken for a worker to find out.
+    """
+    goal = change.goal
+    decision = decide(QuotaPlan(goal.id, goal, change.now, around))
+    if around is None and decision.cause == "budget" and goal.spec.quota.pool:
+        change.wake = Wake(change.now)  # The pool's cap may make a turn small enough to fit.
+    else:
+        change.wake = decision.wake
+    _update_standing(change, standing_of(decision))
+    _announce(change, decision)
+    return decision
+
+
+def mark_running(change: Change) -> None:
+    change.wake = None
+    _update_standing(change, Standing.RUNNING)
+
+
+def _update_standing(change: Change, standing: Standing) -> None:
+    tally = change.goal.tally
+    if standing is not tally.standing:
+        tally.time[tally.standing] = tally.time.get(tally.standing, 0) + change.now - tally.since
+        tally.standing, tally.since = standing, change.now
+
+
+def _announce(change: Change, decision: Decision) -> None:
+    """Tell a person once, and not again until the goal has got going in between."""
+    state, standing = change.goal.state, change.goal.tally.standing
+    if standing in _NOTICES and state.announced is not standing:
+        state.announced = standing
+        change.notify(_NOTICES[standing], decision.reason, decision.blockers[0].remedy)
+        if standing is Standing.THROTTLED:
+            change.record("throttled", summary=decision.reason)
+
+
+def _awaits_a_persons_acceptance(change: Change) -> bool:
+    goal, state = change.goal, change.goal.state
+    idle = state.turn is None and state.writeback is None
+    ready = idle and state.phase is Phase.ACCEPT and not goal.has_open_todos
+    return ready and goal.spec.accept is None
+
+
+def _withdraw_stale_acceptance(change: Change) -> None:
+    goal = change.goal
+    if not goal.gates or goal.find_gate(ACCEPT_GATE) is None:
+        return
+    waking = any(monitor.keeps_goal_open for monitor in goal.monitors)
+    if goal.work or len(goal.gates) > 1 or waking or goal.spec.accept is not None:
+        board.close(change, ACCEPT_GATE, TodoStatus.DROPPED, FROM_LOOPX, "the goal has changed")
+
+
+def _hand_stalls_to_a_person(change: Change) -> None:
+    goal = change.goal
+    for todo_id, ladder in goal.state.ladders.items():
+        if ladder.next is not Rung.PERSON or any(gate.holds == todo_id for gate in goal.gates):
+            continue
+        if todo_id == OBJECTIVE and (goal.has_open_todos or goal.state.phase is Phase.ACCEPT):
+            continue
+        misses = misses_in_a_row(ladder.runs)
+        how = f"{misses} turns in a row were not validated" if misses else "it is not getting done"
+        failure = goal.journal.failure
+        last = f" Last: {one_line(failure.about, 200)}" if failure and misses else ""
+        text = f"Work on {todo_id or 'the objective'} has stalled: {how}. Try again?{last}"
+        gates.raise_gate(change, GateCause.STALL, text, holds=todo_id)
+
+
+def is_for_a_person(decision: Decision) -> bool:
+    goal = decision.plan.goal
+    return decision.chore is Chore.ACCEPT and goal is not None and goal.spec.accept is None

@@ -1,0 +1,103 @@
+"""Blockers that last until someone mends the goal or its surroundings."""
+
+from collections.abc import Iterator
+
+from loopx.control_plane.quota import budget
+from loopx.control_plane.quota.decision import Blocker
+from loopx.control_plane.quota.should_run_prepare import _QuotaDecisionPreparation
+from loopx.control_plane.quota.throttle import flag_for
+from loopx.model.action import Action
+from loopx.model.change import WORKERS_TOPIC, Wake, goal_topic, pool_limits_topic
+from loopx.model.goal import GoalStatus
+from loopx.model.host import Trouble
+
+_SUGGESTED_CAPS = {"tokens": 100_000, "micros": 1_000_000}
+
+
+def unhealthy(facts: _QuotaDecisionPreparation) -> Iterator[Blocker]:
+    yield from _troubles(facts)
+    yield from _caps_that_cannot_fit(facts)
+    if facts.around is not None:
+        yield from _unusable_pool(facts)
+        yield from _broken_dependencies(facts)
+
+
+def _blocker(reason: str, remedy: str, wake: Wake) -> Blocker:
+    return Blocker("health", Action.UNHEALTHY, "blocked", reason, remedy, wake=wake)
+
+
+def _troubles(facts: _QuotaDecisionPreparation) -> Iterator[Blocker]:
+    def of(trouble: Trouble, wake: Wake) -> Blocker:
+        reason = f"{trouble.problem.rstrip('.')}. {trouble.fix}"
+        return _blocker(reason, f"loopx goal retry {facts.goal.id}", wake)
+
+    if facts.goal.state.turn is not None:
+        return  # That turn is finding out whether it has been mended.
+    if (mark := facts.goal.state.health) is not None:
+        yield of(mark.trouble, Wake(mark.recheck_at, (WORKERS_TOPIC,)))
+    elif facts.around is not None and facts.around.trouble is not None:
+        yield of(facts.around.trouble, Wake(topics=(WORKERS_TOPIC,)))
+
+
+def _caps_that_cannot_fit(facts: _QuotaDecisionPreparation) -> Iterator[Blocker]:
+    goal, pool = facts.goal, facts.pool
+    wake = Wake(topics=(pool_limits_topic(pool.name),)) if pool else Wake()
+    for dimension in ("tokens", "micros"):
+        cap = getattr(facts.caps, dimension)
+        if cap is None or goal.spec.quota.compute == 0:
+            continue
+        capped = f"a turn is capped at {budget.amount(dimension, cap)}, which can never fit"
+        limit = budget.scaled_limit(goal.spec.quota, dimension)
+        if limit is not None and cap > limit:
+            yield _blocker(
+                f"{capped} the goal's {budget.amount(dimension, limit)}",
+                f"loopx quota set {goal.id} {flag_for(dimension, cap, goal.spec.quota.compute)}",
+                wake,
+            )
+        if pool and (shared := getattr(pool.limits, dimension)) is not None and cap > shared:
+            yield _blocker(
+                f"{capped} the {budget.amount(dimension, shared)} of pool {pool.name}",
+                f"loopx pool set {pool.name} {flag_for(dimension, cap)}",
+                wake,
+            )
+
+
+def _unusable_pool(facts: _QuotaDecisionPreparation) -> Iterator[Blocker]:
+    name = facts.goal.spec.quota.pool
+    if name is None:
+        return
+    wake = Wake(topics=(pool_limits_topic(name),))
+    if facts.pool is None:
+        yield _blocker(
+            f"the pool {name} does not exist", f"loopx pool set {name} --turns 100", wake
+        )
+        return
+    for dimension, suggestion in _SUGGESTED_CAPS.items():
+        limit = getattr(facts.pool.limits, dimension)
+        if limit is not None and getattr(facts.caps, dimension) is None:
+            flag = flag_for(dimension, max(min(suggestion, limit // 10), 1))
+            yield _blocker(
+                f"pool {name} is limited to {budget.amount(dimension, limit)}, "
+                "so each turn needs a cap to reserve",
+                f"loopx pool set {name} --turn-{flag.removeprefix('--')}",
+                wake,
+            )
+
+
+def _broken_dependencies(facts: _QuotaDecisionPreparation) -> Iterator[Blocker]:
+    assert facts.around is not None
+    goal = facts.goal
+    resubmit = f"Take it out of `after` in the file of {goal.id}"
+    for other in goal.spec.after:
+        status = facts.around.dependencies.get(other)
+        wake = Wake(topics=(goal_topic(other),))
+        if status is None:
+            reason = f"it comes after the goal {other}, which does not exist. Add that goal"
+            yield _blocker(reason, f"loopx goal add {other}.toml", wake)
+        elif status is GoalStatus.CANCELLED:
+            reason = f"it comes after the goal {other}, which was cancelled. {resubmit}"
+            yield _blocker(reason, f"loopx goal add {goal.id}.toml", wake)
+    if cycle := facts.around.cycle:
+        shown = cycle if len(cycle) <= 6 else (*cycle[:3], "…", *cycle[-2:])
+        reason = f"goals wait for each other: {' → '.join(shown)}. Take one link out of `after`"
+        yield _blocker(reason, f"loopx goal add {cycle[0]}.toml", Wake())

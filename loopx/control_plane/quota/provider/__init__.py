@@ -1,0 +1,48 @@
+"""Quota providers: an outside veto on a turn that the budget would allow.
+
+A provider is any function from the should-run payload to a packet with `should_run`,
+`effective_action` and `signature`. One that fails, or answers anything else, has said no.
+"""
+
+from collections.abc import Callable, Mapping
+from typing import Any, TypeAlias
+
+from loopx.control_plane.quota.effect_program import interpret_quota_should_run_packet
+from loopx.model.action import Action
+from loopx.model.goal import Veto
+from loopx.model.text import one_line
+from loopx.model.units import SECOND, Millis
+
+Provider: TypeAlias = Callable[[dict[str, Any]], Mapping[str, Any]]
+
+DEFAULT_TIMEOUT = 5 * SECOND
+
+
+def is_service(name: str) -> bool:
+    return name.startswith(("http://", "https://"))
+
+
+def provider_named(name: str, timeout: Millis = DEFAULT_TIMEOUT) -> Provider:
+    """The provider for a URL or a `module:function`. Nothing is loaded until it is asked."""
+
+    def ask(payload: dict[str, Any]) -> Mapping[str, Any]:
+        from loopx.control_plane.quota.provider.deadline import within
+        from loopx.control_plane.quota.provider.quota_service import QuotaService
+        from loopx.model.callables import load_callable
+
+        provider = QuotaService(name, timeout) if is_service(name) else load_callable(name)
+        return within(timeout, lambda: provider(payload))
+
+    return ask
+
+
+def consult(provider: Provider, payload: dict[str, Any], now: Millis) -> Veto | None:
+    try:
+        answer = interpret_quota_should_run_packet(provider(payload))
+    except Exception as error:  # A provider is a user's code, and it fails closed.
+        reason = f"the quota provider failed: {one_line(str(error) or repr(error), 300)}"
+        return Veto(Action.PROVIDER_UNAVAILABLE.value, reason, now)
+    if answer.should_run:
+        return None
+    because = f": {one_line(answer.reason, 300)}" if answer.reason else ""
+    return Veto(one_line(answer.effective_action, 60), f"the quota provider said no{because}", now)

@@ -1,0 +1,41 @@
+"""Joins a decision to the scheduler: when to look at the goal again, and where it stands."""
+
+from msgspec.structs import replace
+
+from loopx.control_plane.quota.decision import Blocker, Decision
+from loopx.model.action import Standing
+from loopx.model.change import Wake
+from loopx.model.goal import GoalStatus
+from loopx.model.units import Millis
+
+_STANDINGS = {
+    "pause": Standing.PAUSED,
+    "health": Standing.UNHEALTHY,
+    "budget": Standing.THROTTLED,
+    "pool": Standing.THROTTLED,
+    "gate": Standing.GATED,
+    "provider": Standing.BLOCKED,
+    "capability": Standing.BLOCKED,
+}
+
+
+def next_look(now: Millis, blocker: Blocker | None = None, reply_at: Millis | None = None) -> Wake:
+    """Only the deciding blocker is waited for: until it lifts, the others make no difference."""
+    if blocker is None or blocker.chore is not None:
+        return Wake(now)
+    if reply_at is None:
+        return blocker.wake
+    return replace(blocker.wake, at=min(reply_at, blocker.wake.at or reply_at))
+
+
+def standing_of(decision: Decision) -> Standing:
+    goal = decision.plan.goal
+    if goal is None:
+        return Standing.BLOCKED
+    if goal.state.status.has_ended:
+        return Standing.COMPLETE if goal.state.status is GoalStatus.COMPLETE else Standing.CANCELLED
+    if goal.state.turn is not None:
+        return Standing.RUNNING
+    if decision.should_run or decision.chore is not None:
+        return Standing.READY
+    return _STANDINGS.get(decision.cause, Standing.WAITING)

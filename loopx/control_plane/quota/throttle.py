@@ -1,0 +1,85 @@
+"""Blockers for a budget that has no room, each with the raise that makes room."""
+
+import math
+from collections.abc import Iterator
+
+from loopx.control_plane.quota import budget
+from loopx.control_plane.quota.decision import Blocker
+from loopx.control_plane.quota.should_run_prepare import _QuotaDecisionPreparation
+from loopx.model.action import Action
+from loopx.model.budget import Pool, Spend
+from loopx.model.change import Wake, pool_limits_topic, pool_room_topic
+from loopx.model.units import Millis, format_duration, format_usd
+
+
+def throttled(facts: _QuotaDecisionPreparation) -> Iterator[Blocker]:
+    if facts.wanted is None or facts.goal.spec.quota.compute == 0:
+        return
+    if short := list(budget.goal_shortfalls(facts.goal, facts.caps, facts.now)):
+        yield _own_budget(facts, short)
+    if facts.pool is not None:
+        wanted = Spend(1, facts.caps.tokens or 0, facts.caps.micros or 0)
+        if short := list(budget.pool_shortfalls(facts.pool, wanted)):
+            yield _shared_budget(facts.pool, wanted, short)
+
+
+def flag_for(dimension: str, limit: int, compute: float = 1.0) -> str:
+    """The command-line flag that gives this limit, once `compute` has scaled it."""
+    unscaled = math.ceil(limit / compute)
+    if dimension == "micros":
+        return f"--usd {format_usd(unscaled).lstrip('$').replace(',', '')}"
+    return f"--{dimension} {unscaled}"
+
+
+def _own_budget(facts: _QuotaDecisionPreparation, short: list[budget.Shortfall]) -> Blocker:
+    quota = facts.goal.spec.quota
+    flags = " ".join(flag_for(each.dimension, _raised(each), quota.compute) for each in short)
+    lifts_at = _latest(short)
+    # The pool's cap is the size of the next turn, so a change to it can make room here too.
+    topics = (pool_limits_topic(quota.pool),) if quota.pool else ()
+    return Blocker(
+        "budget",
+        Action.THROTTLED,
+        "paused",
+        f"the budget has no room for a turn: {_describe(short, quota.window)}",
+        f"loopx quota set {facts.goal.id} {flags}",
+        lifts_at,
+        wake=Wake(lifts_at, topics),
+    )
+
+
+def _shared_budget(pool: Pool, wanted: Spend, short: list[budget.Shortfall]) -> Blocker:
+    spent = [each for each in short if not each.only_reserved]
+    flags = " ".join(flag_for(each.dimension, _raised(each)) for each in short)
+    return Blocker(
+        "pool" if spent else "pool_reserved",
+        Action.THROTTLED,
+        "paused",
+        f"pool {pool.name} has no room for a turn: {_describe(short, pool.limits.window)}",
+        f"loopx pool set {pool.name} {flags}",
+        _latest(spent),
+        "" if spent else "a running turn gives back what it reserved and did not use",
+        Wake(None, (pool_room_topic(pool.name), pool_limits_topic(pool.name)), wanted),
+    )
+
+
+def _raised(short: budget.Shortfall) -> int:
+    """Half as much again, and in any case enough for the next turn."""
+    return max(short.limit + short.limit // 2, short.used + short.needed)
+
+
+def _latest(short: list[budget.Shortfall]) -> Millis | None:
+    moments = [each.lifts_at for each in short if each.lifts_at is not None]
+    return max(moments) if short and len(moments) == len(short) else None
+
+
+def _describe(short: list[budget.Shortfall], window: Millis | None) -> str:
+    parts = []
+    for each in short:
+        used = format_usd(each.used) if each.dimension == "micros" else f"{each.used:,}"
+        verb = "used or reserved" if each.only_reserved else "used"
+        part = f"{used} of {budget.amount(each.dimension, each.limit)} {verb}"
+        if each.used < each.limit:
+            part += f", and a turn needs {budget.amount(each.dimension, each.needed)}"
+        parts.append(part)
+    return "; ".join(parts) + (f" (window {format_duration(window)})" if window else "")
