@@ -1,0 +1,184 @@
+"""Turns a change into the steps of one compare-and-set commit."""
+
+import os
+
+from msgspec import Struct
+
+from loopx.model.budget import Spend
+from loopx.model.change import Change, folder_topic, goal_topic, pool_room_topic
+from loopx.model.goal import Goal
+from loopx.model.turn import Turn
+from loopx.model.units import DAY, MINUTE, Millis
+from loopx.settings import Settings
+from loopx.state import codec
+from loopx.state.alarms import notice_alarm, poll_alarm, turn_alarm
+from loopx.state.keys import Keys
+from loopx.state.snapshot import Outline, Snapshot
+from loopx.state.store import Batch, Value
+
+MESSAGES_KEPT = 1000
+
+
+class Operation(Struct, frozen=True):
+    """Names a commit, so that sending it again applies it once."""
+
+    id: str
+    remembered: Millis
+
+    @classmethod
+    def fresh(cls) -> "Operation":
+        """For retries within one call."""
+        return cls(os.urandom(8).hex(), 10 * MINUTE)
+
+    @classmethod
+    def named(cls, request_id: str) -> "Operation":
+        """For a request that its sender may repeat, hours later."""
+        return cls(f"request/{request_id}", 7 * DAY)
+
+
+class Commit:
+    """The steps for one change. Callers add checks and reads of their own to `batch`."""
+
+    def __init__(self, keys: Keys, settings: Settings, before: Snapshot, change: Change) -> None:
+        codec.refuse_newer(f"the goal {before.goal_id}", before.schema)
+        self.batch = Batch()
+        self.sections = codec.encode_goal(change.goal)
+        self.outline = Outline.of(change.goal)
+        self.revision = before.revision
+        self._keys, self._settings, self._before, self._change = keys, settings, before, change
+        self._goal: Goal = change.goal
+
+    def build(self, operation: Operation | None, *, started: bool = False) -> Batch:
+        goal_id, batch = self._goal.id, self.batch
+        operations = self._keys.part("operations", goal_id)
+        if operation is not None:
+            batch.check("once", operations, operation.id)
+        batch.expect(self._keys.goal(goal_id), "revision", self._before.revision)
+        if self._before.outline.turn is not None:
+            batch.do("even_if_full")
+        self._write_goal()
+        if operation is not None:
+            batch.do("remember", operations, operation.id, operation.remembered)
+        self._write_todos()
+        self._write_lists()
+        self._write_indexes()
+        self._move_lease(started)
+        self._set_alarms()
+        return batch
+
+    def _write_goal(self) -> None:
+        before, goal = self._before, self._goal
+        stored = before.sections if before.schema == codec.SCHEMA else {}
+        fields: list[Value] = []
+        for name, raw in self.sections.items():
+            if raw != stored.get(name):
+                fields += (name, raw)
+        if not fields:
+            return
+        # Counting from the time of creation keeps a goal that is added again from matching.
+        self.revision = (before.revision or self._change.now * 1000) + 1
+        fields += ("revision", self.revision)
+        if self.sections["spec"] != stored.get("spec"):
+            fields += ("schema", codec.SCHEMA, "after", " ".join(goal.spec.after))
+        if self.outline.status is not before.outline.status:
+            fields += ("status", goal.state.status.value)
+        if self._change.events:
+            fields += ("event_count", goal.tally.events)
+        self.batch.write("HSET", self._keys.goal(goal.id), *fields)
+
+    def _write_todos(self) -> None:
+        change, goal_id = self._change, self._goal.id
+        if change.reopened:
+            self.batch.write_many("HDEL", self._keys.part("closed", goal_id), [*change.reopened])
+        archive = change.archive
+        for part, records in (("todos", archive.definitions), ("closed", archive.closures)):
+            flat: list[Value] = []
+            for todo_id, record in records.items():
+                flat += (todo_id, codec.encode(record))
+            self.batch.write_many("HSET", self._keys.part(part, goal_id), flat)
+
+    def _write_lists(self) -> None:
+        change, batch = self._change, self.batch
+        for part, entries, kept in (
+            ("history", change.events, self._settings.history_limit),
+            ("inbox", change.messages, MESSAGES_KEPT),
+        ):
+            if entries:
+                key = self._keys.part(part, self._goal.id)
+                batch.write_many("RPUSH", key, [codec.encode(entry) for entry in entries])
+                batch.write("LTRIM", key, -kept, -1)
+        for notice in change.notices:
+            notice_id = os.urandom(8).hex()
+            batch.write("HSET", self._keys.outbox, notice_id, codec.encode(notice))
+            batch.do("alarm", notice_alarm(notice_id), 0)
+        for name, count in change.counters.items():
+            if count:
+                batch.write("HINCRBY", self._keys.counters, name, count)
+
+    def _write_indexes(self) -> None:
+        old, new, goal, keys = self._before.outline, self.outline, self._goal, self._keys
+        if old.status is None:
+            self.batch.write("ZADD", keys.goals, goal.state.created_at, goal.id)
+        if new.standing is not old.standing:
+            if old.standing is not None:
+                self.batch.write("ZREM", keys.standing(old.standing), goal.id)
+            self.batch.write("ZADD", keys.standing(goal.tally.standing), goal.tally.since, goal.id)
+        if new.gated and not old.gated:
+            self.batch.write("ZADD", keys.gated, self._change.now, goal.id)
+        elif old.gated and not new.gated:
+            self.batch.write("ZREM", keys.gated, goal.id)
+        if new.status is not old.status:
+            self.batch.do("stir", goal_topic(goal.id))
+
+    def _move_lease(self, started: bool) -> None:
+        old, new = self._before.outline.turn, self.outline.turn
+        if old is not None and new is None:
+            self._release(old)
+        elif old is None and new is not None:
+            self._acquire(new, started)
+        elif old is not None and new is not None:
+            assert old.key == new.key, "one commit never both settles and claims"
+
+    def _acquire(self, turn: Turn, started: bool) -> None:
+        batch, goal_id = self.batch, self._goal.id
+        if turn.folder:
+            batch.expect(self._keys.folders, folder_topic(turn.folder), None)
+            batch.write("HSET", self._keys.folders, folder_topic(turn.folder), goal_id)
+        if turn.pool is not None:
+            batch.check("pool_has_room", turn.pool, amounts(turn.reservation))
+            batch.do("reserve", turn.pool, amounts(turn.reservation))
+        batch.do("stop_waiting", goal_id)
+        batch.do("lease", goal_id, turn.key, self._settings.lease_ttl, int(started))
+
+    def _release(self, turn: Turn) -> None:
+        """Those who wait are woken before this goal's own alarm rings, so that goals take turns."""
+        batch = self.batch
+        batch.do("end_lease", self._goal.id)
+        if turn.folder:
+            batch.write("HDEL", self._keys.folders, folder_topic(turn.folder))
+            batch.do("stir", folder_topic(turn.folder))
+        if turn.pool is not None:
+            batch.do("release", turn.pool, amounts(turn.reservation), amounts(self._change.charged))
+            batch.do("stir", pool_room_topic(turn.pool))
+
+    def _set_alarms(self) -> None:
+        batch, goal, wake = self.batch, self._goal, self._change.wake
+        old, new = self._before.outline.polls, self.outline.polls
+        for monitor_id in old.keys() | new.keys():
+            if old.get(monitor_id) != new.get(monitor_id):
+                batch.do("alarm", poll_alarm(goal.id, monitor_id), self._when(new.get(monitor_id)))
+        if wake is None or goal.state.turn is not None:  # Then the alarm is the lease's end.
+            return
+        batch.do("stop_waiting", goal.id)
+        batch.do("alarm", turn_alarm(goal.id), self._when(wake.at))
+        if wake.topics:
+            topics = " ".join(wake.topics)
+            batch.do("wait", goal.id, goal.state.served_at, amounts(wake.wants), topics)
+
+    def _when(self, at: Millis | None) -> Value:
+        """Our estimate of the server's clock can run ahead of it, so "now" is sent as 0."""
+        return "never" if at is None else 0 if at <= self._change.now else at
+
+
+def amounts(spend: Spend) -> str:
+    return f"{spend.turns} {spend.tokens} {spend.micros}"

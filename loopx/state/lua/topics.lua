@@ -1,0 +1,92 @@
+-- A goal that waits for something outside itself is listed under that topic, and has no timer.
+
+local RECHECK = 1000
+
+local function stop_waiting(goal)
+  local topics = redis.call('HGET', K.goal .. goal, 'waits')
+  if topics then
+    for topic in string.gmatch(topics, '%S+') do
+      redis.call('ZREM', K.waiting .. topic, goal)
+    end
+    redis.call('HDEL', K.goal .. goal, 'waits', 'wants')
+  end
+end
+
+local function wake_goal(goal, topic)
+  redis.call('ZREM', K.waiting .. topic, goal)
+  stop_waiting(goal)
+  ring('turn/' .. goal)
+end
+
+local function check_again(topic, at)
+  redis.call('ZADD', K.due, 'LT', at, topic)
+end
+
+-- Room in a pool goes to the goals that fit, longest unserved first, and wakes no others.
+local function offer_room(topic)
+  local pool, woken = load_pool(string.match(topic, '/(.*)')), false
+  for _, goal in ipairs(redis.call('ZRANGE', K.waiting .. topic, 0, BATCH - 1)) do
+    if pool.used[1] + pool.reserved[1] >= pool.limit[1] then
+      break
+    end
+    if take_room(pool, amounts(redis.call('HGET', K.goal .. goal, 'wants') or '1 0 0')) then
+      wake_goal(goal, topic)
+      woken = true
+    end
+  end
+  return woken and NOW + RECHECK or pool.renews_at
+end
+
+local function offer_folder(topic)
+  if redis.call('HEXISTS', K.folders, topic) == 0 then
+    wake_goal(redis.call('ZRANGE', K.waiting .. topic, 0, 0)[1], topic)
+    return NOW + RECHECK
+  end
+end
+
+local OFFERS = {pool = offer_room, folder = offer_folder}
+
+-- A goal that was offered something may not take it, so the rest are offered it again soon.
+local function stir(topic)
+  local waiting = K.waiting .. topic
+  if redis.call('EXISTS', waiting) == 0 then
+    return
+  end
+  local offer = OFFERS[string.match(topic, '^%a+')]
+  if not offer then
+    for _, goal in ipairs(redis.call('ZRANGE', waiting, 0, -1)) do
+      wake_goal(goal, topic)
+    end
+    return
+  end
+  local again = offer(topic)
+  if again and redis.call('EXISTS', waiting) == 1 then
+    check_again(topic, again)
+  end
+end
+
+write.stir = stir
+write.stop_waiting = stop_waiting
+
+function write.wait(goal, served_at, wants, topics)
+  redis.call('HSET', K.goal .. goal, 'waits', topics, 'wants', wants)
+  for topic in string.gmatch(topics, '%S+') do
+    redis.call('ZADD', K.waiting .. topic, served_at, goal)
+    if string.match(topic, '^pool/') then
+      check_again(topic, NOW)  -- Room may have come since the pool was read.
+    end
+  end
+end
+
+function write.tick(index)
+  local alarms = redis.call('ZRANGEBYSCORE', index, 0, NOW, 'LIMIT', 0, BATCH)
+  for _, alarm in ipairs(alarms) do
+    if kind_of(alarm).task then
+      ring(alarm)
+    else
+      redis.call('ZREM', index, alarm)
+      stir(alarm)
+    end
+  end
+  return #alarms == BATCH and 1 or 0
+end
