@@ -1,0 +1,64 @@
+"""The decisions that the fleet would make now, for anyone who asks. Nothing here writes."""
+
+import os
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from loopx.control_plane.goals.cycles import find_cycles
+from loopx.control_plane.quota.decision import Decision, QuotaPlan
+from loopx.control_plane.quota.provider import is_service, provider_named
+from loopx.control_plane.quota.should_run import decide, with_provider
+from loopx.model.goal import Goal
+from loopx.model.host import Trouble
+from loopx.model.spec import is_git_url
+from loopx.state.ledger import Ledger
+from loopx.state.snapshot import Snapshot
+from loopx.state.surroundings import read_unfinished_links, read_world
+
+
+def explain(ledger: Ledger, goal_id: str) -> Decision:
+    """With the quota provider's answer as of now, wherever this process can get one."""
+    (plan,) = plans(ledger, [ledger.read(goal_id)])
+    goal = plan.goal
+    if goal is None or plan.around is None or (name := goal.spec.quota.provider) is None:
+        return decide(plan)
+    if plan.around.workers and not is_service(name):
+        return decide(plan)  # The function lives on the workers, which record its last "no".
+    goal.state.veto = None
+    return with_provider(decide(plan), provider_named(name, ledger.store.settings.provider_timeout))
+
+
+def plans(ledger: Ledger, snapshots: Sequence[Snapshot]) -> list[QuotaPlan]:
+    goals = [snapshot.goal for snapshot in snapshots if snapshot.goal is not None]
+    world = read_world(ledger.store, goals, workers=True)
+    # To a worker, a cycle is just a wait that never ends, so only an explanation looks for one.
+    cycles = find_cycles(read_unfinished_links(ledger.store, goals))
+
+    def plan(snapshot: Snapshot) -> QuotaPlan:
+        goal, around = snapshot.goal, None
+        if goal is not None:
+            trouble = None if world.workers else _seen_from_here(goal)
+            around = replace(world.around(goal), cycle=cycles.get(goal.id, ()), trouble=trouble)
+        return QuotaPlan(snapshot.goal_id, goal, snapshot.now, around, snapshot.source_hash)
+
+    return [plan(snapshot) for snapshot in snapshots]
+
+
+def _seen_from_here(goal: Goal) -> Trouble | None:
+    """With no worker to ask, this machine is the best guess at what one would find."""
+    workspace, host = goal.spec.workspace, goal.spec.host
+    if goal.state.status.has_ended:
+        return None
+    if workspace and not is_git_url(workspace) and not os.path.isdir(workspace):
+        fix = "Create it, correct `workspace`, or start a worker that can see it"
+        return Trouble(f"the workspace {workspace} is not a folder on this machine", fix)
+    command = host.command or (host.kind if host.kind in ("claude", "codex") else None)
+    if command is None:
+        return None
+    from loopx.hosts.environment import missing_program
+
+    if program := missing_program(command, os.environ, None):
+        fix = "Install it, correct `host`, or start a worker that has it"
+        return Trouble(f"the host program {program} is not on this machine's PATH", fix)
+    return None

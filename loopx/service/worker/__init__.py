@@ -1,0 +1,1 @@
+"""What a worker does with a hint: decide, claim, execute and settle."""

@@ -1,0 +1,182 @@
+"""The real effects behind the executor: a workspace, checks, a host and the ledger."""
+
+import logging
+import os
+from collections.abc import Callable, Sequence
+from functools import cached_property
+
+from msgspec.structs import replace
+
+from loopx.control_plane.quota.decision import WorkLane
+from loopx.control_plane.turn_driver.executor import Claim
+from loopx.control_plane.turn_driver.follow_up import conversation_key
+from loopx.control_plane.turn_driver.validation import Check, Stopped
+from loopx.errors import Unavailable
+from loopx.hosts import leash
+from loopx.hosts.base import HostCall
+from loopx.hosts.environment import allowed_environment, missing_program, redact
+from loopx.hosts.registry import host_for
+from loopx.model.action import Action
+from loopx.model.fleet import Preference
+from loopx.model.host import HostReport, Trouble
+from loopx.model.limits import CHECK_OUTPUT_CHARS, SUMMARY_CHARS
+from loopx.model.process import Ending, Finished, StopReason
+from loopx.model.spec import Command, TodoSpec
+from loopx.model.text import command_line, head, one_line, printable, tail
+from loopx.model.turn import Chore, Outcome
+from loopx.model.units import Millis, format_duration
+from loopx.model.workspace import Workspace
+from loopx.service.prompt import build_request
+from loopx.service.worker.hold import Hold
+from loopx.service.worker.presence import Presence
+
+logger = logging.getLogger(__name__)
+
+
+class TurnPorts:
+    def __init__(
+        self,
+        presence: Presence,
+        hold: Hold,
+        claim: Claim,
+        workspace: Workspace,
+        todo: TodoSpec | None,
+        preferences: Sequence[Preference],
+        record_verdict: Callable[[Outcome], None],
+    ) -> None:
+        self.workspace, self.record_verdict = workspace, record_verdict
+        self.reached_host = False
+        self.host_time: Millis = 0
+        self.check_time: Millis = 0
+        self._presence, self._hold, self._claim = presence, hold, claim
+        self._todo, self._preferences = todo, preferences
+        self._host_output = b""
+
+    @property
+    def stop_reason(self) -> StopReason | None:
+        return self._hold.leash.stop_reason
+
+    def inspect(self) -> Trouble | None:
+        turn, spec = self._claim.turn, self._claim.goal.spec
+        if turn.action is Action.REPLY:
+            return None
+        validators = (
+            [] if turn.chore is Chore.ACCEPT else [spec.validate, self._claim.todo_validate]
+        )
+        for command in filter(None, (*validators, spec.accept)):
+            if program := self._missing(command, may_come_later=command not in validators):
+                fix = (
+                    "Install it or correct the check. If a turn is to create it, say so in the todo"
+                )
+                return Trouble(f"the check `{command_line(command)}` needs {program}", fix)
+        has_checks = spec.accept or any(validators)
+        return self.workspace.inspect(self._env) if has_checks else None
+
+    def check(self, name: str, command: Command) -> Check:
+        log, turn, timeout = self._hold.log, self._claim.turn, self._claim.goal.spec.check_timeout
+        source, line = name.split()[-1], f"$ {head(command_line(command), 500)}"
+        log.write(source, f"{line}\n".encode())
+        about = {"GOAL_ID": self._hold.goal_id, "TODO_ID": turn.todo_id or "", "TURN_KEY": turn.key}
+        began = leash.now()
+        finished = self._hold.leash.run(
+            command,
+            cwd=self.workspace.path,
+            env={**self._env, **{f"LOOPX_{key}": value for key, value in about.items()}},
+            timeout=timeout,
+            on_stdout=lambda data: log.write(source, data),
+            on_stderr=lambda data: log.write(source, data),
+            # A host that ended by itself is validated, even if it turns out to have overspent.
+            stoppable=self.stop_reason is not StopReason.OVER_ALLOWANCE,
+        )
+        self.check_time += leash.now() - began
+        if name == "setup":
+            del self._env  # It may have made the environment that the checks must use.
+        if finished.ending is Ending.STOPPED:
+            raise Stopped
+        ending = _describe(finished, timeout)
+        log.write(source, f"[{ending}]\n".encode())
+        output = tail(printable(redact(finished.output)).strip(), CHECK_OUTPUT_CHARS)
+        last_line = f"{one_line(output.rpartition(chr(10))[2], 200)} ({ending})".strip()
+        return Check(finished.ok, "\n".join(filter(None, (line, output, f"[{ending}]"))), last_line)
+
+    def start(self) -> bool:
+        """Make the start known to the ledger. False if the turn must not start after all."""
+        try:
+            if not self._hold.started:
+                self._presence.mark_started(self._hold)
+        except Unavailable:
+            return False
+        return self.stop_reason is None
+
+    def run_host(self, set_aside: str) -> HostReport:
+        call, began = self._call(set_aside), leash.now()
+        self.reached_host = True
+        try:
+            report = host_for(call.spec.kind).run(call)
+        except Exception as error:  # A third party's host must not keep its turn from settling.
+            logger.exception("The %s host of %s crashed.", call.spec.kind, self._hold.goal_id)
+            report = HostReport(failure=f"the {call.spec.kind} host crashed: {error!r}")
+        self.host_time = leash.now() - began
+        self._hold.note_usage(report.usage)
+        return self._cleaned(replace(report, usage=self._hold.usage))
+
+    @cached_property
+    def _env(self) -> dict[str, str]:
+        return self.workspace.environment(allowed_environment(self._claim.goal.spec.host.env))
+
+    def _missing(self, command: Command, *, may_come_later: bool) -> str | None:
+        """A program in the workspace is excused if some turn may be meant to write it."""
+        folder = self.workspace.path
+        program = missing_program(command, self._env, folder)
+        if program and "/" in program and (folder / program).is_relative_to(folder):
+            asked_for = f"{self._claim.goal.spec.objective} {self._claim.todo_text}"
+            if may_come_later or os.path.basename(program) in asked_for:
+                return None
+        return program
+
+    def _call(self, set_aside: str) -> HostCall:
+        goal, turn, hold = self._claim.goal, self._claim.turn, self._hold
+        lane = WorkLane(turn.action, "", turn.todo_id, turn.rung, uses_fallback=turn.uses_fallback)
+        request = build_request(
+            goal,
+            lane,
+            self._todo,
+            self._preferences,
+            turn_key=turn.key,
+            allowance=turn.allowance,
+            set_aside=set_aside,
+        )
+        journal = goal.journal
+        resumes = journal.conversation_for == conversation_key(goal, turn)
+        return HostCall(
+            spec=goal.spec.host,
+            request=request,
+            workspace=self.workspace.path,
+            env=self._env,
+            allowance=turn.allowance,
+            conversation=journal.conversation if resumes else None,
+            runner=hold.leash,
+            log=self._log_host,
+            report_usage=hold.report_usage,
+        )
+
+    def _log_host(self, data: bytes) -> None:
+        self._hold.log.write("host", data)
+        if self._claim.turn.action is Action.REPLY:
+            self._host_output = (self._host_output + data)[-4 * SUMMARY_CHARS :]
+
+    def _cleaned(self, report: HostReport) -> HostReport:
+        """With no secret in it. A reply with no summary is what the host printed."""
+        if (result := report.result) is not None:
+            printed = printable(redact(self._host_output.decode(errors="replace"))).strip()
+            summary = redact(result.summary) or tail(printed, SUMMARY_CHARS)
+            todos = tuple(replace(todo, text=redact(todo.text)) for todo in result.todos)
+            result = replace(result, summary=summary, question=redact(result.question), todos=todos)
+        failure = tail(printable(redact(report.failure)), 2 * CHECK_OUTPUT_CHARS)
+        return replace(report, result=result, failure=failure)
+
+
+def _describe(finished: Finished, timeout: Millis) -> str:
+    if finished.ending is Ending.TIMED_OUT:
+        return f"timed out after {format_duration(timeout)}"
+    return "could not start" if finished.ending is Ending.NOT_STARTED else f"exit {finished.code}"

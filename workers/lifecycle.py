@@ -1,0 +1,48 @@
+"""A worker's start and end: joining the fleet, and handing its goals back."""
+
+import threading
+from typing import Any
+
+from celery import signals
+
+from loopx.hosts.leash import hide_environment
+from loopx.model.units import SECOND
+from loopx.service.worker.background import Background
+from loopx.service.worker.presence import Presence
+from loopx.settings import load_settings
+from loopx.state.ledger import Ledger
+from loopx.state.store import Store
+
+_joined: list[tuple[Presence, Background]] = []
+
+
+def presence() -> Presence:
+    """This worker's, for its tasks."""
+    return _joined[0][0]
+
+
+def join_fleet(sender: str, instance: Any, **_: object) -> None:
+    hide_environment()
+    joining = Presence(Ledger(Store(load_settings())), sender, instance.concurrency)
+    background = Background(joining)
+    _joined.append((joining, background))
+    background.start()
+
+
+def start_grace_period(**_: object) -> None:
+    """Take nothing new. Turns that outlast the grace are stopped, and settle at once."""
+    for leaving, _background in _joined:
+        leaving.leaving.set()
+        timer = threading.Timer(leaving.settings.shutdown_grace / SECOND, leaving.stop_turns)
+        timer.daemon = True
+        timer.start()
+
+
+def leave_fleet(**_: object) -> None:
+    for _presence, background in _joined:
+        background.stop()
+
+
+signals.celeryd_after_setup.connect(join_fleet)
+signals.worker_shutting_down.connect(start_grace_period)
+signals.worker_shutdown.connect(leave_fleet)

@@ -1,0 +1,35 @@
+"""The fleet's own tasks. Each message is a hint, which is safe to lose and safe to repeat."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from loopx.celery import app
+
+from loopx.errors import LoopXError, Unavailable
+from loopx.service import inputs
+from loopx.service.worker.visit import visit
+from loopx.state import alarms
+from loopx.state.fleet import BEAT_STAMP
+
+from .lifecycle import presence
+
+
+def turn(goal_id: str, tried: Sequence[str] = ()) -> dict[str, Any]:
+    return visit(presence(), inputs.an_id(goal_id), tried)
+
+
+def heartbeat() -> None:
+    with suppress(Unavailable):  # The worker reports an outage once, and not on every tick.
+        alarms.ring_due_turns(presence().store, BEAT_STAMP)
+
+
+def due_monitors() -> None:
+    with suppress(Unavailable):
+        alarms.ring_due_monitors(presence().store)
+
+
+app.task(turn, name="loopx.turn", lane="turns", throws=(LoopXError,))
+# Without events, so that Flower's list is left to turns and commands.
+app.task(heartbeat, name="loopx.tick.heartbeat", send_events=False)
+app.task(due_monitors, name="loopx.tick.due_monitors", send_events=False)
