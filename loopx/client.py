@@ -7,7 +7,8 @@ worker. Every result is plain JSON data. Errors are those of `loopx.errors`.
 import copy
 import os
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any, Self
 
 from loopx.control_plane.goals import commands, ending
@@ -241,6 +242,20 @@ class Client:
         from loopx.service.prompt import next_prompt  # Only this needs the template engine.
 
         return next_prompt(self._ledger, inputs.an_id(goal_id))
+
+    # The whole ledger
+
+    def export(self) -> Iterator[str]:
+        """JSON Lines, without their line ends."""
+        from loopx.service import transfer
+
+        return transfer.export(self._ledger)
+
+    def import_file(self, path: str | os.PathLike[str]) -> dict[str, int]:
+        """Add what an export has and this ledger lacks. Returns how many of each were added."""
+        from loopx.service import transfer
+
+        return transfer.import_file(self._ledger, Path(path))
 
     def _apply(
         self, goal_id: str, transition: Callable[[Change, Archive], object], archive: bool = False

@@ -175,9 +175,9 @@ def _deliver_reply(change: Change, turn: Turn, outcome: Outcome) -> None:
 
 def _remember(goal: Goal, turn: Turn, outcome: Outcome) -> None:
     journal, subject = goal.journal, turn.todo_id or "the objective"
-    if outcome.conversation is not None:
+    if outcome.reached_host:
         journal.conversation = outcome.conversation
-        journal.conversation_for = conversation_key(goal, turn)
+        journal.conversation_for = conversation_key(goal, turn) if outcome.conversation else ""
     if outcome.trouble is not None or not outcome.reached_host:
         return
     remark = Remark(subject, head(outcome.summary, REMARK_CHARS), ref=outcome.set_aside)

@@ -65,12 +65,8 @@ class Hold:
     """Whether the ledger knows that the turn has reached its host."""
     usage: Usage = field(default_factory=Usage)
 
-    def note_usage(self, usage: Usage) -> None:
-        seen = self.usage
-        self.usage = Usage(max(seen.tokens, usage.tokens), max(seen.micros, usage.micros))
-
     def report_usage(self, usage: Usage) -> None:
         """From a host that is still running, which is stopped if it is past its allowance."""
-        self.note_usage(usage)
+        self.usage = usage
         if self.turn.allowance.is_exceeded_by(self.usage):
             self.leash.stop(StopReason.OVER_ALLOWANCE)

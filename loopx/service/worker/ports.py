@@ -115,10 +115,11 @@ class TurnPorts:
             report = host_for(call.spec.kind).run(call)
         except Exception as error:  # A third party's host must not keep its turn from settling.
             logger.exception("The %s host of %s crashed.", call.spec.kind, self._hold.goal_id)
-            report = HostReport(failure=f"the {call.spec.kind} host crashed: {error!r}")
+            failure = f"the {call.spec.kind} host crashed: {error!r}"
+            report = HostReport(failure=failure, usage=self._hold.usage)
         self.host_time = leash.now() - began
-        self._hold.note_usage(report.usage)
-        return self._cleaned(replace(report, usage=self._hold.usage))
+        self._hold.usage = report.usage  # The final bill replaces any estimate.
+        return self._cleaned(report)
 
     @cached_property
     def _env(self) -> dict[str, str]:
