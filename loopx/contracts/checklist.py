@@ -110,7 +110,7 @@ def _prose_lines(markdown: str) -> Iterator[tuple[int, int, str]]:
     """The number, indent and text of each line that is not blank, code or a comment."""
     fence, in_comment, opened_at = "", False, 0
     for number, raw in enumerate(markdown.split("\n"), 1):
-        line = re.sub(r"^(?: {0,3}> ?)+", "", raw).expandtabs(4)
+        line = re.sub(r"^(?: {0,3}> ?)+", "", raw).replace("\xa0", " ").expandtabs(4)
         if fence:
             if line.strip().startswith(fence) and not line.strip().strip(fence[0]):
                 fence = ""

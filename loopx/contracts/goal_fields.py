@@ -1,7 +1,7 @@
 """The fields of a goal, as pydantic models. Their docstrings are the JSON Schema's descriptions."""
 
 from collections.abc import Mapping
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 from pydantic import BeforeValidator, Field
 
@@ -70,7 +70,7 @@ class HostFields(_Table):
     args: t.Arguments = ()
     """Further arguments for claude or codex."""
     prices: PriceFields | None = None
-    """What codex's tokens cost. Required with a limit on money."""
+    """What tokens cost. codex needs them for a limit on money; claude estimates with them."""
     options: t.Options = Field(default_factory=dict)
     """The settings of a plug-in's host."""
 
@@ -108,7 +108,7 @@ class QuotaFields(LimitFields):
 class EntryFields(_Table):
     """What todos, monitors and gates have in common."""
 
-    shorthand = "text"
+    shorthand: ClassVar[str | None] = "text"
 
     id: t.Name | None = None
     """What `after` and commands call it. Default: made from its text."""
@@ -211,7 +211,7 @@ class GoalFields(_Table):
     todos_from: t.Word | None = None
     """A Markdown checklist, read at submission."""
     quota: QuotaFields = Field(default_factory=QuotaFields)
-    """What the goal may spend."""
+    """The goal's budget."""
     todos: Annotated[
         tuple[TodoFields, ...],
         BeforeValidator(_tables, json_schema_input_type=list[TodoFields | str]),

@@ -33,6 +33,8 @@ def load_goal_file(path: Path | str) -> Submission:
     if reader is None:
         raise BadInput.at(str(path), "is not a goal file. Its name must end .toml, .yaml or .json")
     text = read_text(file, limits.GOAL_BYTES)
+    if text.lstrip().startswith("```"):
+        raise BadInput.at(str(path), "starts with a Markdown code fence. Remove the ``` lines")
     try:
         data = reader(text) if text.strip() else None
     except BadInput as error:

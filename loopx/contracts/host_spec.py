@@ -14,7 +14,7 @@ from loopx.model.spec import HostSpec, Prices
 _FIELDS_OF_KIND = {
     "command": ("command",),
     "python": ("callable",),
-    "claude": ("command", "model", "tools", "args"),
+    "claude": ("command", "model", "tools", "args", "prices"),
     "codex": ("command", "model", "tools", "args", "prices"),
 }
 _FIELDS_OF_PLUG_IN = ("options",)

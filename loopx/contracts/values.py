@@ -174,7 +174,7 @@ def money_limit(value: object) -> int | None:
 
 
 def share(value: object) -> float:
-    if isinstance(value, str) and re.fullmatch(r"\+?(\d+|\d*\.\d+)(e-?\d+)?", _keyword(value)):
+    if isinstance(value, str) and re.fullmatch(r"\+?(\d+|\d*\.\d+)(e[+-]?\d+)?", _keyword(value)):
         value = float(value)
     if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value <= 1:
         raise ValueError("must be a number from 0 to 1, such as 0.5")

@@ -33,6 +33,8 @@ def read_yaml(text: str) -> object:
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark
         place = f"line {mark.line + 1}, column {mark.column + 1}" if mark else ""
+        if "nesting depth" in str(error.problem):
+            raise BadInput.at(place, TOO_DEEP) from None
         raise BadInput.at(place, f"{error.problem}. {_advice(error, text)}") from None
     except yaml.YAMLError:
         found = re.search("[\0-\x08\x0b-\x1f\x7f-\x84\x86-\x9f\ufffe\uffff]", text)
@@ -115,4 +117,6 @@ def _advice(error: yaml.MarkedYAMLError, text: str) -> str:
     at = error.problem_mark.index if error.problem_mark else 0
     if text[at : at + 1] == "\t":
         return "Indent with spaces, not tabs"
+    if "\xa0" in "".join(text[:at].split("\n")[-2:]):
+        return "Replace the non-breaking space on this line or the one before"
     return 'Check the indentation, and quote any value that holds ": " or starts with a symbol'
