@@ -32,6 +32,14 @@ class Settings(Struct, frozen=True, kw_only=True):
     provider_timeout: Millis = 5 * SECOND
     api_token: str | None = None
     log_level: str | None = None
+    notify: tuple[str, ...] = ()
+    """Apprise URLs."""
+    lark_webhook: str | None = None
+    lark_secret: str | None = None
+    lark_encrypt_key: str | None = None
+    lark_verification_token: str | None = None
+    lark_senders: tuple[tuple[str, str], ...] = ()
+    """Each open id that may give commands, with the name that the ledger records."""
 
     def __repr__(self) -> str:
         return f"Settings(home={self.home}, namespace={self.namespace})"  # The rest has secrets.
@@ -51,6 +59,9 @@ def load_settings(environ: Mapping[str, str] = os.environ, **overrides: object) 
                 values[name] = parse(text)
             except ValueError as error:
                 mistakes.append(Mistake(variable, str(error)))
+    for name, needed in _NEEDS:
+        if name in values and needed not in values:
+            mistakes.append(Mistake(f"LOOPX_{name.upper()}", f"needs LOOPX_{needed.upper()} too"))
     if mistakes:
         raise BadInput.of(mistakes)
     if "home" not in values:
@@ -99,6 +110,37 @@ def _level(text: str) -> str:
     return text.upper()
 
 
+def _notify_urls(text: str) -> tuple[str, ...]:
+    """A comma can be part of a URL, so one separates only if another URL follows."""
+    urls = re.split(r"[\s,]*\s[\s,]*|,(?=\w+://)", text.strip(","))
+    for position, url in enumerate(urls, 1):
+        if not re.match(r"\w+://", url):
+            raise ValueError(f"entry {position} is not a URL. Write a space in one as %20")
+    return tuple(dict.fromkeys(urls))
+
+
+def _webhook(text: str) -> str:
+    if not re.fullmatch(r"https?://[\w.-]+(:\d{1,5})?/[!-~]+", text):
+        raise ValueError("must be the bot's whole webhook address, which starts with https://")
+    return text
+
+
+def _senders(text: str) -> tuple[tuple[str, str], ...]:
+    senders = []
+    for position, entry in enumerate(text.strip(",").split(","), 1):
+        if not (found := re.fullmatch(r"\s*(ou_\w+)\s*(?:=\s*(\S.*?)\s*)?", entry)):
+            raise ValueError(f'entry {position} is not an open id, such as "ou_12ab=Ada"')
+        senders.append((found[1], found[2] or found[1]))
+    return tuple(senders)
+
+
+_NEEDS = (
+    ("lark_secret", "lark_webhook"),
+    ("lark_encrypt_key", "lark_verification_token"),
+    ("lark_verification_token", "lark_encrypt_key"),
+    ("lark_senders", "lark_encrypt_key"),
+)
+
 _PARSERS: dict[str, Callable[[str], object]] = {
     "home": _folder,
     "runtime_root": _folder,
@@ -115,4 +157,10 @@ _PARSERS: dict[str, Callable[[str], object]] = {
     "provider_timeout": parse_duration,
     "api_token": str,
     "log_level": _level,
+    "notify": _notify_urls,
+    "lark_webhook": _webhook,
+    "lark_secret": str,
+    "lark_encrypt_key": str,
+    "lark_verification_token": str,
+    "lark_senders": _senders,
 }

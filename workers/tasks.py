@@ -8,6 +8,7 @@ from loopx.celery import app
 
 from loopx.errors import LoopXError, Unavailable
 from loopx.service import inputs
+from loopx.service.notices.delivery import deliver
 from loopx.service.worker.visit import visit
 from loopx.state import alarms
 from loopx.state.fleet import BEAT_STAMP
@@ -17,6 +18,11 @@ from .lifecycle import presence
 
 def turn(goal_id: str, tried: Sequence[str] = ()) -> dict[str, Any]:
     return visit(presence(), inputs.an_id(goal_id), tried)
+
+
+def notice(notice_id: str) -> None:
+    with suppress(Unavailable):  # Its alarm rings again.
+        deliver(presence().ledger, inputs.an_id(notice_id, "notice_id"))
 
 
 def heartbeat() -> None:
@@ -31,5 +37,6 @@ def due_monitors() -> None:
 
 app.task(turn, name="loopx.turn", lane="turns", throws=(LoopXError,))
 # Without events, so that Flower's list is left to turns and commands.
+app.task(notice, name="loopx.notice", lane="monitors", send_events=False)
 app.task(heartbeat, name="loopx.tick.heartbeat", send_events=False)
 app.task(due_monitors, name="loopx.tick.due_monitors", send_events=False)

@@ -45,6 +45,8 @@ class NoticeKind(StrEnum):
     REPLY = "reply"
     COMPLETE = "complete"
     CANCELLED = "cancelled"
+    CHAT = "chat"
+    """What came of a command that was given in Lark. It goes only there."""
 
 
 class Notice(Struct, frozen=True, omit_defaults=True):

@@ -122,7 +122,11 @@ def open_gates(ledger: Ledger, goal_id: str | None, most: int) -> list[Document]
             continue
         shown = goal.open_gates[: most - len(gates)]
         texts = ledger.definitions(goal.id, [gate.id for gate in shown])
-        gates += [_gate(goal, gate, texts[gate.id].spec.text) for gate in shown if gate.id in texts]
+        gates += [
+            gate_document(goal, gate, texts[gate.id].spec.text)
+            for gate in shown
+            if gate.id in texts
+        ]
     return gates
 
 
@@ -168,7 +172,7 @@ def _verdict(plan: QuotaPlan) -> Document:
     }
 
 
-def _gate(goal: Goal, gate: Gate, text: str) -> Document:
+def gate_document(goal: Goal, gate: Gate, text: str) -> Document:
     journal = goal.journal
     failure = journal.failure if gate.cause is not GateCause.ACCEPTANCE else None
     return {

@@ -10,8 +10,8 @@ from loopx.model.goal import Goal
 from loopx.model.turn import Turn
 from loopx.model.units import DAY, MINUTE, Millis
 from loopx.settings import Settings
-from loopx.state import codec
-from loopx.state.alarms import notice_alarm, poll_alarm, turn_alarm
+from loopx.state import codec, outbox
+from loopx.state.alarms import poll_alarm, turn_alarm
 from loopx.state.keys import Keys
 from loopx.state.snapshot import Outline, Snapshot
 from loopx.state.store import Batch, Value
@@ -108,9 +108,7 @@ class Commit:
                 batch.write_many("RPUSH", key, [codec.encode(entry) for entry in entries])
                 batch.write("LTRIM", key, -kept, -1)
         for notice in change.notices:
-            notice_id = os.urandom(8).hex()
-            batch.write("HSET", self._keys.outbox, notice_id, codec.encode(notice))
-            batch.do("alarm", notice_alarm(notice_id), 0)
+            outbox.add(batch, self._keys.outbox, notice)
         for name, count in change.counters.items():
             if count:
                 batch.write("HINCRBY", self._keys.counters, name, count)

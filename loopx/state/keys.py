@@ -36,6 +36,8 @@ class Keys:
         """Hash: totals for the metrics."""
         self.outbox = f"{prefix}outbox"
         """Hash: notices that have yet to be delivered."""
+        self.heard = f"{prefix}heard"
+        """Sorted set: the chat messages that have been handled, by when each is forgotten."""
         self.refusals = f"{prefix}refusals"
         """List: the latest commands from other services that were refused."""
         self.scopes = f"{prefix}scopes"

@@ -1,0 +1,1 @@
+"""Telling people what needs them, and hearing their answers in chat."""
