@@ -5,7 +5,6 @@ import os
 import shutil
 import signal
 import stat
-import tempfile
 from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -13,6 +12,7 @@ from pathlib import Path
 from loopx.hosts.base import HostCall
 from loopx.hosts.environment import missing_program, program_of
 from loopx.hosts.exchange import failure, highest, report_of, request_of, timed_out, usage_in
+from loopx.hosts.scratch import private_folder
 from loopx.model.budget import Usage
 from loopx.model.host import HostReport, Trouble
 from loopx.model.limits import KB, MB, RESULT_BYTES
@@ -37,7 +37,7 @@ class CommandHost:
             return HostReport(trouble=trouble, version=version)
         with ExitStack() as cleanup:
             try:
-                folder = Path(cleanup.enter_context(_private_folder(outside=call.workspace)))
+                folder = cleanup.enter_context(private_folder(outside=call.workspace))
                 (folder / "request.json").write_bytes(_as_json(request_of(call)))
             except OSError as error:
                 cause = f"The host's request could not be written: {error}"
@@ -161,13 +161,6 @@ def _full_disk_note(*folders: Path) -> str:
             if shutil.disk_usage(folder).free < MB:
                 return f" The disk that holds {folder} is full."
     return ""
-
-
-def _private_folder(outside: Path) -> tempfile.TemporaryDirectory[str]:
-    workspace = outside.resolve()
-    parents = (tempfile.gettempdir(), "/tmp", "/var/tmp")
-    parent = next((p for p in parents if not Path(p).resolve().is_relative_to(workspace)), None)
-    return tempfile.TemporaryDirectory(prefix="loopx-turn-", dir=parent, ignore_cleanup_errors=True)
 
 
 def _as_json(request: Mapping[str, object]) -> bytes:

@@ -5,7 +5,6 @@ as data, as they happen.
 """
 
 import json
-import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -15,6 +14,7 @@ from loopx.hosts.agents.lines import ConversationFile, convert, parse_json
 from loopx.hosts.agents.program import check_program, home_of, worker_variables
 from loopx.hosts.agents.run import AgentRun, beyond, cost, limited, troubled
 from loopx.hosts.base import HostCall
+from loopx.hosts.scratch import private_folder
 from loopx.model.budget import Usage
 from loopx.model.host import HostReport, Trouble
 from loopx.model.spec import HostSpec
@@ -98,7 +98,7 @@ class CodexRun(AgentRun):
             f"{setting}={on if tool in tools else off}"
             for tool, (setting, off, on) in TOOL_SETTINGS.items()
         )
-        with tempfile.TemporaryDirectory(prefix="loopx-codex-") as folder:
+        with private_folder(outside=self.call.workspace) as folder:
             schema = Path(folder, "schema.json")
             schema.write_text(json.dumps(answer_schema(strict=True)))
             arguments = [

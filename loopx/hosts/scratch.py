@@ -1,0 +1,60 @@
+"""A turn's private temporary folder, and the sweep for those that killed workers left.
+
+A folder's owner holds a lock on it, which the kernel releases however the owner ends.
+"""
+
+import fcntl
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+_PREFIX = "loopx-turn-"
+
+
+@contextmanager
+def private_folder(outside: Path) -> Iterator[Path]:
+    workspace = outside.resolve()
+    parent = next((p for p in _parents() if not p.resolve().is_relative_to(workspace)), None)
+    while True:
+        with ExitStack() as cleanup:
+            made = tempfile.TemporaryDirectory(
+                prefix=_PREFIX, dir=parent, ignore_cleanup_errors=True
+            )
+            folder = Path(cleanup.enter_context(made))
+            # A sweep can take the folder before it is locked. Any other failure only means that
+            # this file system has no locks, and then no sweep can get one either.
+            with suppress(OSError):
+                cleanup.enter_context(_locked(folder, fcntl.LOCK_EX))
+            if folder.exists():
+                yield folder
+                return
+
+
+def sweep() -> None:
+    """Remove this user's turn folders whose workers are dead."""
+    for parent in set(_parents()):
+        for folder in parent.glob(f"{_PREFIX}*"):
+            with suppress(OSError):
+                if folder.lstat().st_uid == os.getuid():
+                    with _locked(folder, fcntl.LOCK_EX | fcntl.LOCK_NB):
+                        shutil.rmtree(folder, ignore_errors=True)
+
+
+def _parents() -> list[Path]:
+    usual = [Path("/tmp"), Path("/var/tmp")]
+    with suppress(FileNotFoundError):  # None of them can be written to.
+        return [Path(tempfile.gettempdir()), *usual]
+    return usual
+
+
+@contextmanager
+def _locked(folder: Path, how: int) -> Iterator[None]:
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    try:
+        fcntl.flock(descriptor, how)
+        yield
+    finally:
+        os.close(descriptor)
