@@ -20,7 +20,8 @@ _TITLES = {
     NoticeKind.CANCELLED: "{} was cancelled",
     NoticeKind.CHAT: "LoopX",
 }
-_START_OF_MARKUP = re.compile(r"<(?=\S)|@(?=\S)|\](?=[(\[])")
+# The "@" in an id such as "question@3" is left alone, so that commands can be copied.
+_START_OF_MARKUP = re.compile(r"<(?=\S)|\B@(?=\S)|@(?=[^\s\d])|\](?=[(\[])")
 _ZERO_WIDTH_SPACE = "\u200b"
 
 
