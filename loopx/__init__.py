@@ -1,6 +1,8 @@
 """LoopX: a control plane for AI agents on long goals."""
 
-from pathlib import Path
+import os
+import sys
+from importlib.machinery import ModuleSpec, PathFinder
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -9,10 +11,19 @@ if TYPE_CHECKING:
 
 __all__ = ["Client", "app"]
 
-# A wheel carries `workers` and `beat_schedule` inside this package. A checkout has them beside it.
-_package = Path(__file__).parent
-if not (_package / "beat_schedule.py").exists():
-    __path__.append(str(_package.parent))
+
+class _CheckoutFinder:
+    """A wheel carries these two modules inside this package. A checkout has them beside it."""
+
+    @staticmethod
+    def find_spec(name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        if name in ("loopx.workers", "loopx.beat_schedule"):
+            return PathFinder.find_spec(name, [os.path.dirname(__path__[0])])
+        return None
+
+
+if not os.path.exists(os.path.join(__path__[0], "beat_schedule.py")):
+    sys.meta_path.append(_CheckoutFinder)
 
 
 def __getattr__(name: str) -> Any:

@@ -1,0 +1,47 @@
+PYTHON ?= python3
+BIN := "$(CURDIR)/.venv/bin"
+EXTRAS = $(shell $(BIN)/python -c "import tomllib; \
+	print(','.join(tomllib.load(open('pyproject.toml', 'rb'))['project']['optional-dependencies']))")
+
+.PHONY: demo test lint chaos bench constraints
+.PRECIOUS: .venv/.extra-%
+
+demo: .venv/.installed
+	.venv/bin/python examples/demo.py
+
+test: .venv/.extra-test
+	$(BIN)/python -m pytest -n auto $(ARGS)
+
+# mypy and import-linter see the wheel's layout, with workers/ inside the package.
+lint: .venv/.extra-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	rm -rf build/lint/loopx && mkdir -p build/lint
+	cp -Rp loopx build/lint/ && cp -Rp workers beat_schedule.py build/lint/loopx/
+	cd build/lint && $(BIN)/mypy --config-file ../../pyproject.toml loopx
+	cd build/lint && $(BIN)/lint-imports --no-cache --config ../../pyproject.toml
+
+chaos: .venv/.extra-test
+	$(BIN)/python -m tests.chaos $(ARGS)
+
+bench: .venv/.extra-bench
+	$(BIN)/python -m benchmarks $(ARGS)
+
+constraints: | .venv/bin/pip
+	$(PYTHON) -m venv --clear build/constraints
+	build/constraints/bin/pip install --quiet ".[$(EXTRAS)]"
+	build/constraints/bin/pip list --format freeze \
+		--exclude loopx-fleet --exclude pip --exclude setuptools > constraints.txt
+
+.venv/bin/pip:
+	@$(PYTHON) -c "import sys; sys.version_info >= (3, 11) or \
+		sys.exit('LoopX needs Python 3.11 or later. Name one: make PYTHON=python3.12')"
+	$(PYTHON) -m venv .venv
+
+.venv/.installed: pyproject.toml constraints.txt | .venv/bin/pip
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable .
+	@touch $@
+
+.venv/.extra-%: pyproject.toml constraints.txt | .venv/bin/pip
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[$*]"
+	@touch $@ .venv/.installed

@@ -1,0 +1,116 @@
+"""Takes messages in: commands through Celery's own channel, and hints through fetchers."""
+
+import json
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cached_property, partial
+from typing import Any
+
+import redis
+from celery import bootsteps
+from celery.worker import consumer, state
+from celery.worker.control import inspect_command
+from loopx.workers.events import FLUSH_SECONDS
+from loopx.workers.fetcher import Fetcher
+from loopx.workers.lanes import CONTROL_SLOTS
+from loopx.workers.messages import Hint, check_call, log_dropped
+from loopx.workers.outages import RETRY_SECONDS, OutageLog
+from loopx.workers.routing import CONTROL, HINT_LANES, lane_of_queue, lane_of_task
+
+from loopx.state.connection import connect
+
+
+class Lanes(bootsteps.StartStopStep):
+    """Celery stops and starts this step at each reconnection. The fetchers run on through it."""
+
+    requires = ("celery.worker.consumer.tasks:Tasks", "celery.worker.consumer.events:Events")
+
+    def start(self, c: "Consumer") -> None:
+        queues = c.task_consumer.queues
+        c.task_consumer.queues = [queue for queue in queues if lane_of_queue(queue.name) == CONTROL]
+        if c.pool.fetchers:
+            return
+        for lane in HINT_LANES:
+            if names := [queue.name for queue in queues if lane_of_queue(queue.name) == lane]:
+                fetcher = Fetcher(c.pool.lanes[lane], names, c.client, c.receive, c.outages)
+                c.pool.fetchers.append(fetcher)
+                fetcher.start()
+
+    def register_with_event_loop(self, c: "Consumer", hub: Any) -> None:
+        hub.call_repeatedly(FLUSH_SECONDS, c.event_dispatcher.flush)
+
+    def close(self, c: "Consumer") -> None:
+        """Or a command could sit unread in this worker's socket while its last turns end."""
+        if c.task_consumer:
+            c.task_consumer.cancel()
+            c.task_consumer.channel.finish_fetch()
+
+    def shutdown(self, c: "Consumer") -> None:
+        if c.event_dispatcher:
+            c.event_dispatcher.flush()
+
+
+class Consumer(consumer.Consumer):
+    def __init__(self, *args: Any, app: Any, **kwargs: Any) -> None:
+        app.steps["consumer"].add(Lanes)
+        self.client = connect(app.settings)
+        self.outages = OutageLog(app.redis_url)
+        super().__init__(*args, app=app, **{**kwargs, "initial_prefetch_count": CONTROL_SLOTS})
+
+    @cached_property
+    def _run_task(self) -> Any:
+        return super().create_task_handler()
+
+    def create_task_handler(self) -> Callable[[Any], None]:
+        return partial(self.receive, lane=CONTROL)
+
+    def receive(self, message: Any, lane: str) -> None:
+        """No message may raise here, or stay unacknowledged and keep its slot for ever."""
+        try:
+            check_call(message)
+            if (name := message.headers["task"]) not in self.strategies:
+                raise ValueError(f"LoopX has no task named {name}")
+            if (proper_lane := lane_of_task(self.app.tasks[name])) == lane:
+                self._run_task(message)
+            else:
+                self.client.lpush(self.app.settings.queue(proper_lane), json.dumps(message._raw))
+                message.ack()
+        except Exception as error:
+            log_dropped(error)
+            message.ack()
+            if not isinstance(message, Hint):
+                self._tell_sender(message, error)
+
+    def _tell_sender(self, message: Any, error: Exception) -> None:
+        if not isinstance(error, redis.RedisError):
+            with suppress(Exception):  # It may have no id to answer to.
+                self.app.backend.store_result(message.headers["id"], error, "FAILURE")
+
+    def call_soon_ack(self, acknowledge: Any, *args: Any, **kwargs: Any) -> None:
+        """In the task's own thread, as the event loop does not run during a shutdown."""
+        acknowledge(*args, **kwargs)
+        if not isinstance(acknowledge.__self__, Hint):
+            self.call_soon(_wake_up)  # The loop may now fetch another command.
+
+    def ensure_connected(self, connection: Any) -> Any:
+        """Celery's own waits grow to 30 s."""
+        while True:
+            try:
+                connection.ensure_connection(max_retries=0, reraise_as_library_errors=False)
+            except (redis.RedisError, OSError) as error:
+                self.outages.failed(error)
+                state.maybe_shutdown()
+                time.sleep(RETRY_SECONDS)
+            else:
+                return connection
+
+
+def _wake_up() -> None:
+    pass
+
+
+@inspect_command()
+def active_queues(state: Any) -> list[dict[str, Any]]:
+    """Lists the queues of every lane. Celery's own command knows only the control lane's."""
+    return [queue.as_dict(recurse=True) for queue in state.app.amqp.queues.consume_from.values()]

@@ -1,0 +1,37 @@
+"""Beat's scheduler. It keeps no file, and at most one of each tick waits in Redis."""
+
+import json
+from typing import Any
+
+import redis
+from celery.beat import Scheduler
+from loopx.workers.messages import encode_call
+from loopx.workers.outages import OutageLog
+from loopx.workers.routing import TICKS
+
+from loopx.state.connection import connect
+
+_PUSH_UNLESS_WAITING = """
+for _, waiting in ipairs(redis.call('LRANGE', KEYS[1], 0, 15)) do
+  if string.find(waiting, ARGV[1], 1, true) then return 0 end
+end
+return redis.call('LPUSH', KEYS[1], ARGV[2])
+"""
+
+
+class TickScheduler(Scheduler):
+    producer = None  # Celery's would block beat while it reconnects.
+
+    def setup_schedule(self) -> None:
+        super().setup_schedule()
+        self._push = connect(self.app.settings).register_script(_PUSH_UNLESS_WAITING)
+        self._outages = OutageLog(self.app.redis_url)
+
+    def apply_entry(self, entry: Any, producer: object = None) -> None:
+        queue = self.app.settings.queue(TICKS)
+        try:
+            self._push([queue], [json.dumps(entry.task), encode_call(entry.task, queue)])
+        except redis.RedisError as error:
+            self._outages.failed(error)
+        else:
+            self._outages.succeeded()
