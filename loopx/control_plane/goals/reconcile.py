@@ -8,7 +8,7 @@ from loopx.control_plane.todos import board, gates, monitors
 from loopx.model.action import Standing
 from loopx.model.change import Change, NoticeKind, Wake
 from loopx.model.fleet import Surroundings
-from loopx.model.goal import FROM_LOOPX, OBJECTIVE, GateCause, Phase, TodoStatus
+from loopx.model.goal import FROM_LOOPX, OBJECTIVE, GateCause, GoalStatus, Phase, TodoStatus
 from loopx.model.spec import ACCEPT_GATE
 from loopx.model.text import one_line
 from loopx.model.turn import Chore, Rung
@@ -69,7 +69,7 @@ def _announce(change: Change, decision: Decision) -> None:
 
 def _awaits_a_persons_acceptance(change: Change) -> bool:
     goal, state = change.goal, change.goal.state
-    idle = state.turn is None and state.writeback is None
+    idle = state.status is GoalStatus.ACTIVE and state.turn is None and state.writeback is None
     ready = idle and state.phase is Phase.ACCEPT and not goal.has_open_todos
     return ready and goal.spec.accept is None
 

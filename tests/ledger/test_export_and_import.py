@@ -1,0 +1,74 @@
+import json
+
+import pytest
+
+from loopx.errors import BadInput
+from tests.ledger import sample
+from tests.ledger.steps import keys_of
+
+
+@pytest.fixture
+def exported(worker, tmp_path):
+    sample.fill(worker)
+    path = tmp_path / "ledger.jsonl"
+    path.write_text("".join(f"{line}\n" for line in worker.client.export()), "utf-8")
+    return path
+
+
+def lines_of(path):
+    return path.read_text("utf-8").split("\n")[:-1]
+
+
+def test_an_imported_ledger_exports_the_same_and_carries_on(exported, other):
+    added = other.client.import_file(exported)
+    assert added == {"goals": 6, "pools": 1, "preferences": 2, "already_present": 0}
+    assert sorted(other.client.export()) == sorted(lines_of(exported))
+    sample.finish(other)
+
+
+def test_importing_twice_adds_nothing(exported, other):
+    other.client.import_file(exported)
+    assert other.client.import_file(exported)["already_present"] == 7
+    assert sorted(other.client.export()) == sorted(lines_of(exported))
+
+
+@pytest.mark.parametrize(
+    ("encoding", "line_end"), [("utf-8-sig", "\r\n"), ("utf-16", "\r\n"), ("utf-8", "\n\n")]
+)
+def test_an_export_survives_being_saved_by_another_program(exported, other, encoding, line_end):
+    lines = lines_of(exported)
+    exported.write_bytes(line_end.join(lines).encode(encoding))
+    other.client.import_file(exported)
+    assert sorted(other.client.export()) == sorted(lines)
+
+
+def _with(lines, index, **fields):
+    return [*lines[:index], json.dumps(json.loads(lines[index]) | fields), *lines[index + 1 :]]
+
+
+@pytest.mark.parametrize(
+    ("damage", "named"),
+    [
+        (lambda lines: lines[:-2], "cut short"),
+        (lambda lines: [*lines[:2], *lines[3:]], "lost lines"),
+        (lambda lines: [*lines[:3], lines[3][:50], *lines[4:]], "line 4"),
+        (lambda lines: ['{"id": "a-goal-file"}'], "not an export"),
+        (lambda lines: [], "not an export"),
+        (lambda lines: _with(lines, 0, schema=99), "format 99"),
+        (lambda lines: _with(lines, 2, id="../elsewhere"), "line 3: id"),
+        (lambda lines: _with(lines, 2, sections={}), "line 3"),
+    ],
+)
+def test_a_damaged_export_is_refused_and_nothing_is_stored(exported, other, damage, named):
+    exported.write_text("\n".join(damage(lines_of(exported))), "utf-8")
+    before = keys_of(other.ledger.store)
+    with pytest.raises(BadInput, match=named):
+        other.client.import_file(exported)
+    assert set(keys_of(other.ledger.store)) - set(before) <= {other.ledger.keys.fleet}
+
+
+def test_an_import_never_replaces_another_goal_of_the_same_id(exported, other):
+    other.client.submit(sample.goal("gated", objective="Something else"))
+    with pytest.raises(BadInput, match="goal gated: a different goal has this id"):
+        other.client.import_file(exported)
+    assert other.client.goals()["total"] == 1
