@@ -19,7 +19,7 @@ lint: .venv/.extra-lint
 	rm -rf build/lint/loopx && mkdir -p build/lint
 	cp -Rp loopx build/lint/ && cp -Rp workers beat_schedule.py build/lint/loopx/
 	cd build/lint && $(BIN)/mypy --config-file ../../pyproject.toml loopx
-	cd build/lint && $(BIN)/lint-imports --no-cache --config ../../pyproject.toml
+	cd build/lint && $(BIN)/lint-imports --no-cache ../../pyproject.toml
 
 chaos: .venv/.extra-test
 	$(BIN)/python -m tests.chaos $(ARGS)

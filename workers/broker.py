@@ -12,6 +12,7 @@ from urllib.parse import quote
 import kombu
 import redis
 from celery.backends.redis import RedisBackend
+from kombu.transport import TRANSPORT_ALIASES
 from kombu.transport import redis as transport
 from loopx.workers.messages import log_dropped
 
@@ -42,7 +43,7 @@ class Channel(transport.Channel):
     QoS = QoS
 
     def __init__(self, connection: Any, **kwargs: Any) -> None:
-        self._options = pool_options(connection.client.redis_url())
+        self._options = pool_options(connection.redis_url())
         super().__init__(connection, **kwargs)
 
     def _connparams(self, asynchronous: bool = False) -> dict[str, Any]:
@@ -50,14 +51,19 @@ class Channel(transport.Channel):
         if not asynchronous:
             return options
         channel = self
+        base: Any = options["connection_class"]
 
-        class Watched(options["connection_class"]):  # type: ignore[misc]
+        class Watched(base):
             def disconnect(self, *args: Any, **kwargs: Any) -> None:
                 super().disconnect(*args, **kwargs)
                 if channel._registered:
                     channel._on_connection_disconnect(self)
 
         return {**options, "connection_class": Watched}
+
+    def _queue_bind(self, *args: Any) -> None:
+        with suppress(redis.OutOfMemoryError):  # Consuming needs no stored binding.
+            super()._queue_bind(*args)
 
     def _brpop_read(self, **options: Any) -> Any:
         try:
@@ -84,22 +90,21 @@ class Channel(transport.Channel):
                 self._brpop_read()
 
 
-class Transport(transport.Transport):
-    Channel = Channel
-
-
 def connection_class(url: str) -> Any:
-    """kombu copies a connection through its class, so the URL rides on the class."""
+    """kombu's pools copy a connection by its transport's name, so the URL rides on that."""
 
-    class Connection(kombu.Connection):
-        def __init__(self, **kwargs: Any) -> None:
-            super().__init__(**{"hostname": "ledger", **kwargs, "transport": "redis"})
+    class Transport(transport.Transport):
+        Channel = Channel
 
         def redis_url(self) -> str:
             return url
 
-        def get_transport_cls(self) -> type[Transport]:
-            return Transport
+    name = f"loopx-{len(TRANSPORT_ALIASES)}"
+    TRANSPORT_ALIASES[name] = lambda: Transport
+
+    class Connection(kombu.Connection):
+        def __init__(self, **kwargs: Any) -> None:
+            super().__init__(**{**kwargs, "hostname": "unused", "transport": name})
 
         def as_uri(self, include_password: bool = False, *_: Any, **__: Any) -> str:
             return _flower_url(pool_options(url)) if include_password else safe_url(url)

@@ -4,7 +4,7 @@ import json
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import redis
@@ -63,7 +63,17 @@ class Consumer(consumer.Consumer):
         return super().create_task_handler()
 
     def create_task_handler(self) -> Callable[[Any], None]:
-        return partial(self.receive, lane=CONTROL)
+        return self._receive_command
+
+    def _receive_command(self, message: Any) -> None:
+        if self.pool.lanes[CONTROL].is_open:
+            self.receive(message, CONTROL)
+        else:  # It came between a stop signal and the event loop's next look at that.
+            message.requeue()
+
+    def on_invalid_task(self, body: object, message: Any, error: Exception) -> None:
+        """Leaves it to `receive`, which logs one line in place of a traceback and the body."""
+        raise error
 
     def receive(self, message: Any, lane: str) -> None:
         """No message may raise here, or stay unacknowledged and keep its slot for ever."""

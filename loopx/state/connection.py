@@ -65,9 +65,9 @@ def _parse(url: str) -> dict[str, Any]:
         options: dict[str, Any] = parse_url(url)  # type: ignore[no-untyped-call]
         parts = urlsplit(url)
         if parts.scheme == "unix":
-            well_formed = parts.path and not parts.hostname
+            well_formed = bool(parts.path and not parts.hostname)
         else:
-            well_formed = parts.hostname and re.fullmatch("/?[0-9]*/?", parts.path)
+            well_formed = bool(parts.hostname and re.fullmatch("/?[0-9]*/?", parts.path))
             options.get("host", "").encode("idna")
         if well_formed and not parts.fragment:
             return options
