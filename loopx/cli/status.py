@@ -1,0 +1,102 @@
+"""`loopx status` and `loopx goal list`."""
+
+from loopx.cli import wording
+from loopx.cli.call import Answer, Call, Document
+from loopx.cli.output import fields, table
+from loopx.client import Client
+from loopx.model.text import one_line
+
+_MOST_GOALS = 20
+_MOST_REFUSALS = 5
+_EVERY_GOAL = 2**31 - 1
+_NEED_A_PERSON = ("gated", "unhealthy", "throttled", "blocked", "paused")
+_BY_URGENCY = (*_NEED_A_PERSON, "running", "ready", "waiting", "complete", "cancelled")
+_NO_GOALS = "No goals yet. Start one with: loopx run goal.toml"
+
+
+def status(call: Call) -> Answer:
+    if call.as_json:
+        return Answer(call.client.status())
+    fleet = call.client.overview()
+    rows = _most_urgent(call.client, fleet["standings"])
+    lines = ["Fleet", *_fleet(fleet)]
+    if rows:
+        lines += ["", *_goal_table(rows)]
+    if (hidden := sum(fleet["standings"].values()) - len(rows)) > 0:
+        lines.append(f"and {hidden:,} more. See: loopx goal list")
+    if refused := fleet["refused"][-_MOST_REFUSALS:]:
+        cells = [(wording.clock(each["at"]), each["task"], each["error"]) for each in refused]
+        lines += ["", "Refused commands", *table(cells, "  ", fit=False)]
+    if advice := _advice(fleet, rows):
+        lines += ["", *advice]
+    return Answer(None, lines)
+
+
+def list_goals(call: Call) -> Answer:
+    args = call.args
+    page = call.client.goals(
+        standing=args.standing, search=args.search, limit=args.limit or _EVERY_GOAL
+    )
+    if not page["goals"]:
+        return Answer([], ["No goal matches." if args.standing or args.search else _NO_GOALS])
+    hidden = page["total"] - len(page["goals"])
+    more = [f"and {hidden:,} more"] if hidden else []
+    return Answer(page["goals"], [*_goal_table(page["goals"]), *more])
+
+
+def _most_urgent(client: Client, standings: dict[str, int]) -> list[Document]:
+    rows: dict[str, Document] = {}
+    for standing in _BY_URGENCY:
+        if standings[standing] and (room := _MOST_GOALS - len(rows)):
+            rows |= {row["id"]: row for row in client.goals(standing=standing, limit=room)["goals"]}
+    return list(rows.values())
+
+
+def _fleet(fleet: Document) -> list[str]:
+    workers, totals = fleet["workers"], fleet["totals"]
+    busy, slots = (sum(worker[name] for worker in workers) for name in ("busy", "slots"))
+    standings = [f"{number:,} {name}" for name, number in fleet["standings"].items() if number]
+    pools = [
+        (f"Pool {pool['name']}", wording.budget(pool["used"], pool)) for pool in fleet["pools"]
+    ]
+    return fields(
+        [
+            (
+                "Workers",
+                f"{len(workers)}, with {busy} of {slots} slots busy" if workers else "none",
+            ),
+            ("Beat", "ticking" if fleet["beat"]["alive"] else "not ticking"),
+            ("Goals", ", ".join(standings)),
+            ("Spent", wording.spend({**totals, "turns": sum(totals["turns"].values())})),
+            *pools,
+        ]
+    )
+
+
+def _goal_table(rows: list[Document]) -> list[str]:
+    cells = [
+        (
+            row["id"],
+            row["standing"],
+            wording.todos_closed(row),
+            wording.budget(row["used"], row["quota"]),
+            one_line(row["objective" if row["standing"] == "complete" else "reason"], 200),
+        )
+        for row in rows
+    ]
+    return table([("GOAL", "STANDING", "TODOS", "BUDGET", "NOTE"), *cells])
+
+
+def _advice(fleet: Document, rows: list[Document]) -> list[str]:
+    if not rows:
+        return [_NO_GOALS]
+    advice = []
+    if gated := fleet["goals_with_open_gates"]:
+        advice.append(f"{wording.count(gated, 'goal')} with an open gate. See: loopx gate list")
+    if held := [row["id"] for row in rows if row["standing"] in _NEED_A_PERSON[1:]]:
+        advice.append(f"To get {held[0]} going, see: {wording.command('why', held[0])}")
+    if notices := fleet["undelivered_notices"]:
+        advice.append(f"{wording.count(notices, 'notice')} undelivered. See: loopx doctor")
+    if not fleet["workers"] and any(row["status"] == "active" for row in rows):
+        advice.append(wording.START_A_WORKER)
+    return advice

@@ -1,0 +1,115 @@
+"""The loop of `loopx run`: keep its processes up, report on its goals, and know when to stop."""
+
+import signal
+import time
+from contextlib import suppress
+
+from loopx.cli.call import Document
+from loopx.cli.children import Child, Children
+from loopx.cli.outlook import all_stuck, has_ended
+from loopx.cli.progress import Progress
+from loopx.client import Client
+from loopx.errors import BadInput, LoopXError, NotFound, Unavailable
+
+_POLL_SECONDS = 0.1
+_NOTICE_SECONDS = 5
+_MOST_QUICK_DEATHS = 4
+
+
+class Watch:
+    """`seen` has, for each goal, the number of its last event that needs no showing."""
+
+    def __init__(
+        self,
+        client: Client,
+        children: Children,
+        worker: Child,
+        signals: list[int],
+        seen: dict[str, int],
+    ) -> None:
+        self._client, self._children, self._worker = client, children, worker
+        self._signals, self._seen = signals, seen
+        self._has_joined = False
+
+    def retry_marked_goals(self) -> None:
+        """What an earlier worker found wrong may have been mended since."""
+        for row in self._client.summaries(self._seen):
+            if any(blocker["cause"] in ("health", "provider") for blocker in row["blockers"]):
+                with suppress(BadInput):  # It has ended meanwhile.
+                    state = self._client.goal(row["id"])["internal"]["state"]
+                    if state.get("health") or state.get("veto"):
+                        self._client.retry(row["id"])
+
+    def follow(self, progress: Progress, *, patient: bool) -> None:
+        """Until the goals have ended, or are all stuck and it is not `patient`, or a signal."""
+        in_outage = False
+        while not self._signals:
+            self._tend(progress)
+            started = time.monotonic()
+            try:
+                if self._look(progress, patient):
+                    return self._wind_down(progress)
+                in_outage = False
+            except Unavailable as error:
+                if not in_outage:
+                    progress.note(f"{error} Waiting for it.")
+                in_outage = True
+            # The more goals, the longer a look takes, and the worker must not pay for that.
+            time.sleep(min(max(_POLL_SECONDS, 4 * (time.monotonic() - started)), 1))
+        with suppress(OSError):  # After SIGHUP, there is no terminal to tell.
+            progress.note("Stopping. Press Ctrl-C again to stop at once.")
+        return None
+
+    def _tend(self, progress: Progress) -> None:
+        progress.note(*self._children.tend())
+        if self._worker.quick_deaths >= _MOST_QUICK_DEATHS:
+            raise LoopXError(f"The worker keeps dying as it starts. Read {self._worker.log}")
+
+    def _look(self, progress: Progress, patient: bool) -> bool:
+        if not self._has_joined:
+            self._look_for_own_worker()
+        rows = self._client.summaries(self._seen)
+        for row in rows:
+            if row["events"] > self._seen[row["id"]]:
+                self._show_events(progress, row["id"])
+        # Until its worker is there, health and capabilities are only guesses.
+        progress.update(row for row in rows if self._has_joined or row["standing"] == "ready")
+        if all(map(has_ended, rows)):
+            return True
+        return self._has_joined and not patient and all_stuck(self._client, rows)
+
+    def _look_for_own_worker(self) -> None:
+        names = [worker["name"] for worker in self._client.overview()["workers"]]
+        if self._children.worker_name in names:
+            if len(names) > 1:
+                self.retry_marked_goals()  # Another worker may have judged them before ours came.
+            self._has_joined = True
+
+    def _show_events(self, progress: Progress, goal_id: str) -> None:
+        with suppress(NotFound):
+            for event in self._client.history(goal_id, after=self._seen[goal_id]):
+                progress.event(goal_id, event)
+                self._seen[goal_id] = event["seq"]
+
+    def _wind_down(self, progress: Progress) -> None:
+        """Let notices go out, and let the worker finish any turn that it took for another goal."""
+        give_up_at = time.monotonic() + _NOTICE_SECONDS
+        while self._client.overview()["undelivered_notices"] and time.monotonic() < give_up_at:
+            if not self._pause():
+                return
+        if others := self._turns_on_own_worker():
+            self._worker.send(signal.SIGUSR2)
+            names = ", ".join(row["id"] for row in others)
+            progress.note(f"Finishing a turn of {names} before leaving. Ctrl-C stops it.")
+            while self._turns_on_own_worker() and self._pause():
+                pass
+
+    def _turns_on_own_worker(self) -> list[Document]:
+        rows = self._client.goals(standing="running", limit=100_000)["goals"]
+        name = self._children.worker_name
+        return [row for row in rows if row["running"] and row["running"]["worker"] == name]
+
+    def _pause(self) -> bool:
+        """False if there is no point in waiting any longer."""
+        time.sleep(_POLL_SECONDS)
+        return self._worker.is_alive and not self._signals
