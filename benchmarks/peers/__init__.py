@@ -1,0 +1,1 @@
+"""The systems that LoopX is measured against."""
