@@ -1,0 +1,1 @@
+"""The HTTP API: each route is one call on the client."""
