@@ -47,11 +47,14 @@ def recover(ledger: Ledger, snapshot: Snapshot) -> None:
 def remove(ledger: Ledger, goal_id: str, actor: Actor) -> None:
     """Stop its turn first, so that what the turn holds is given back. Its branch and files stay."""
     give_up_at = time.monotonic() + 2 * ledger.store.settings.lease_ttl / SECOND + 5
+    goal = None
     while time.monotonic() < give_up_at:
         try:
             snapshot = ledger.read(goal_id)
         except Damaged:
             return ledger.remove(goal_id, None, ())
+        if goal is not None and snapshot.goal is None:
+            return None  # The removal applied, and its reply was lost.
         goal = require_goal(snapshot)
         with suppress(Conflict):
             if snapshot.lease is None:
