@@ -41,7 +41,8 @@ class CommandHost:
                 (folder / "request.json").write_bytes(_as_json(request_of(call)))
             except OSError as error:
                 cause = f"The host's request could not be written: {error}"
-                return failure(cause, Usage(), version)
+                fix = "Free some space in this worker's temporary folder, or set TMPDIR"
+                return HostReport(trouble=Trouble(cause, fix), version=version)
             result = _ResultFile(folder / "result.json", call)
             turn = {f"LOOPX_{key.upper()}": call.request.get(key) or "" for key in _TURN_FIELDS}
             files = {"LOOPX_REQUEST": f"{folder}/request.json", "LOOPX_RESULT": str(result.path)}

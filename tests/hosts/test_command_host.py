@@ -169,14 +169,14 @@ def test_the_check_before_a_turn_finds_a_missing_program():
     assert check("./agent.sh") is check("ls") is None
 
 
-def test_a_request_that_cannot_be_written_is_a_failure(turn):
+def test_a_request_that_cannot_be_written_is_trouble(turn):
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (0, limits[1]))
     try:
         report = run(turn, "true")
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-    assert "request could not be written" in report.failure
+    assert "request could not be written" in report.trouble.problem
 
 
 def test_a_failure_on_a_full_disk_says_so(turn, monkeypatch):
