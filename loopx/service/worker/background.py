@@ -8,6 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from loopx.errors import Unavailable
+from loopx.hosts import scratch
 from loopx.model.units import SECOND, Millis
 from loopx.service.worker.presence import Presence
 from loopx.state import alarms, records
@@ -34,6 +35,7 @@ class Background:
         presence = self._presence
         presence.ledger.on_timer = self._set_timer
         pulse_seconds = min(SECOND, presence.settings.lease_ttl // 6) / SECOND
+        self._guarded(scratch.sweep)
         self._guarded(self._pulse)
         self._repeat("pulse", self._pulse, pulse_seconds)
         self._repeat("logs", self._send_logs, _LOG_SECONDS)

@@ -1,9 +1,11 @@
 """A worker's presence in the fleet: its entry in the roster, and the leases that it holds."""
 
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from loopx.errors import Unavailable
 from loopx.hosts import leash
 from loopx.model.fleet import Worker
 from loopx.model.goal import GoalStatus
@@ -17,6 +19,7 @@ from loopx.state.sites import site_id
 from loopx.state.store import Batch, Patience
 
 _SHORTEST_PRESENCE = 5 * SECOND
+_HEAD_START_SECONDS = 1.0
 
 
 class Presence:
@@ -27,6 +30,13 @@ class Presence:
         """Set at shutdown: nothing new is claimed."""
         self.out_of_grace = threading.Event()
         self._holds: dict[str, Hold] = {}
+        self._back_at: float | None = -_HEAD_START_SECONDS
+        """When Redis last came back. None while it is away."""
+
+    @property
+    def is_just_back(self) -> bool:
+        """An outage runs out every lease. Its holders, with paid work to settle, go first."""
+        return self._back_at is None or time.monotonic() < self._back_at + _HEAD_START_SECONDS
 
     @property
     def leash_length(self) -> Millis:
@@ -61,7 +71,13 @@ class Presence:
             description = Worker(me.name, me.site, me.capabilities, me.slots, len(holds))
             lasts = max(self.settings.lease_ttl, _SHORTEST_PRESENCE)
             batch.do("present", me.name, me.site, lasts, encode(description))
-        (beat_at,) = self._renew(batch, holds, lambda: False)
+        try:
+            (beat_at,) = self._renew(batch, holds, lambda: False)
+        except Unavailable:
+            self._back_at = None
+            raise
+        if self._back_at is None:
+            self._back_at = time.monotonic()
         return None if beat_at is None else self.store.now() - int(beat_at)
 
     def mark_started(self, hold: Hold) -> None:

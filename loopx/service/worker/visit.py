@@ -18,6 +18,7 @@ from loopx.control_plane.quota.should_run_packet import _build_quota_should_run_
 from loopx.control_plane.todos import gates
 from loopx.control_plane.turn_driver.claim import StaleEnvelope
 from loopx.errors import ContractError
+from loopx.hosts import scratch
 from loopx.model.change import Change
 from loopx.model.goal import Goal
 from loopx.model.host import Trouble
@@ -63,7 +64,10 @@ def _look(presence: Presence, snapshot: Snapshot, tried: Sequence[str]) -> Shown
         return Visit(presence, snapshot, tried).run()
     if lease.until > snapshot.now or presence.has(goal.state.turn.key):
         return _skipped(goal_id, "workspace_guard_wait")
+    if presence.is_just_back:
+        return _skipped(goal_id, "workspace_guard_wait")  # A later tick sends the hint again.
     recover(presence.ledger, snapshot)
+    scratch.sweep()
     return None
 
 
