@@ -33,7 +33,10 @@ def flag_for(dimension: str, limit: int, compute: float = 1.0) -> str:
 
 def _own_budget(facts: _QuotaDecisionPreparation, short: list[budget.Shortfall]) -> Blocker:
     quota = facts.goal.spec.quota
-    flags = " ".join(flag_for(each.dimension, _raised(each), quota.compute) for each in short)
+    flags = " ".join(
+        flag_for(each.dimension, _raised(each, _next_cost(facts, each.dimension)), quota.compute)
+        for each in short
+    )
     lifts_at = _latest(short)
     # The pool's cap is the size of the next turn, so a change to it can make room here too.
     topics = (pool_limits_topic(quota.pool),) if quota.pool else ()
@@ -63,9 +66,15 @@ def _shared_budget(pool: Pool, wanted: Spend, short: list[budget.Shortfall]) -> 
     )
 
 
-def _raised(short: budget.Shortfall) -> int:
+def _raised(short: budget.Shortfall, cost: int = 0) -> int:
     """Half as much again, and in any case enough for the next turn."""
-    return max(short.limit + short.limit // 2, short.used + short.needed)
+    return max(short.limit + short.limit // 2, short.used + max(short.needed, cost))
+
+
+def _next_cost(facts: _QuotaDecisionPreparation, dimension: str) -> int:
+    """What a turn needs under a higher limit. The present one may be below the last turn's cost."""
+    cap: int | None = getattr(facts.caps, dimension, None)
+    return cap or getattr(facts.goal.state.last_usage, dimension, 1)
 
 
 def _latest(short: list[budget.Shortfall]) -> Millis | None:
