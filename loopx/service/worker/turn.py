@@ -117,7 +117,8 @@ class TurnRun:
                 trouble.problem,
                 usage=hold.usage,
                 reached_host=ports.reached_host,
-                trouble=trouble,
+                # Once the host has run, this is a failure like any other: charged and counted.
+                trouble=None if ports.reached_host else trouble,
             )
         return replace(outcome, host_time=ports.host_time, check_time=ports.check_time)
 
