@@ -21,6 +21,8 @@ from loopx.model.text import id_for_text, one_line
 
 T = TypeVar("T")
 
+_NOT_UNICODE = "holds text that is not valid Unicode"
+
 
 def _build_quota_plan_for_goal(status_payload: Mapping[str, Any], goal_id: str) -> QuotaPlan:
     """Raises ContractError, naming the field, for anything that the decision would misread."""
@@ -33,8 +35,8 @@ def _build_quota_plan_for_goal(status_payload: Mapping[str, Any], goal_id: str) 
         return QuotaPlan(goal_id, None, now, source_hash="sha256:none")
     place = f"goals[{index[goal_id]}]"
     entry = _convert(status.goals[index[goal_id]], schema.GoalEntry, place)
+    source_hash = entry.source_hash or _hash_of(entry, place)
     goal = _goal(entry, place, now)
-    source_hash = entry.source_hash or _hash_of(entry)
     return QuotaPlan(goal_id, goal, now, _surroundings(status, index, entry), source_hash)
 
 
@@ -176,8 +178,10 @@ def _pool(entry: schema.PoolEntry, place: str) -> Pool:
 
 def _limits(entry: schema.LimitsEntry, place: str) -> dict[str, Any]:
     window = None if entry.window == "total" else entry.window
+    if (span := _read(units.parse_duration, window, place, "window")) == 0:
+        raise _refusal(f"{place}.window", 'must be longer than 0, or "total"')
     return {
-        "window": _read(units.parse_duration, window, place, "window"),
+        "window": span,
         "turns": _read(units.parse_count, entry.turns, place, "turns"),
         "tokens": _read(units.parse_count, entry.tokens, place, "tokens"),
         "micros": _read(units.parse_usd, entry.usd, place, "usd"),
@@ -211,10 +215,15 @@ def _convert(value: object, kind: type[T], place: str) -> T:
     except msgspec.ValidationError as error:
         problem, _, path = str(error).partition(" - at `$")
         raise _refusal(f"{place}{path.rstrip('`')}".lstrip("."), problem) from None
+    except UnicodeEncodeError:
+        raise _refusal(place, _NOT_UNICODE) from None
 
 
-def _hash_of(entry: schema.GoalEntry) -> str:
-    return f"sha256:{hashlib.sha256(msgspec.json.encode(entry)).hexdigest()}"
+def _hash_of(entry: schema.GoalEntry, place: str) -> str:
+    try:
+        return f"sha256:{hashlib.sha256(msgspec.json.encode(entry)).hexdigest()}"
+    except UnicodeEncodeError:
+        raise _refusal(place, _NOT_UNICODE) from None
 
 
 def _millis(moment: datetime | None) -> units.Millis | None:
