@@ -36,7 +36,8 @@ def schedule(change: Change, around: Surroundings | None = None) -> Decision:
     """
     goal = change.goal
     decision = decide(QuotaPlan(goal.id, goal, change.now, around))
-    if around is None and decision.cause == "budget" and goal.spec.quota.pool:
+    too_large = decision.cause == "budget" or (decision.cause == "health" and not goal.state.health)
+    if around is None and too_large and goal.spec.quota.pool:
         change.wake = Wake(change.now)  # The pool's cap may make a turn small enough to fit.
     else:
         change.wake = decision.wake
