@@ -108,7 +108,7 @@ def _resolve_quota_should_run_route(
         allowance = budget.reply_allowance(goal, prepared.caps)
         return Decision(plan, holding, REPLY, allowance, wanted, next_look(plan.now))
     if holding:
-        wake = next_look(plan.now, holding[0], reply_at)
+        wake = next_look(plan.now, holding, reply_at)
         return Decision(plan, holding, wanted=wanted, wake=wake)
     assert wanted is not None, "a goal that wants no turn always has a blocker"
     allowance = budget.allowance(goal, prepared.caps, plan.now)

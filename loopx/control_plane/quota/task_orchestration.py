@@ -19,13 +19,16 @@ _STANDINGS = {
 }
 
 
-def next_look(now: Millis, blocker: Blocker | None = None, reply_at: Millis | None = None) -> Wake:
+def next_look(
+    now: Millis, blockers: tuple[Blocker, ...] = (), reply_at: Millis | None = None
+) -> Wake:
     """Only the deciding blocker is waited for: until it lifts, the others make no difference."""
-    if blocker is None or blocker.chore is not None:
+    if not blockers or blockers[0].chore is not None:
         return Wake(now)
-    if reply_at is None:
-        return blocker.wake
-    return replace(blocker.wake, at=min(reply_at, blocker.wake.at or reply_at))
+    wake = blockers[0].wake
+    if blockers[0].cause == "gate":  # The exception: it holds only while no other todo can run.
+        wake = next((each.wake for each in blockers if each.cause == "capability"), wake)
+    return wake if reply_at is None else replace(wake, at=min(reply_at, wake.at or reply_at))
 
 
 def standing_of(decision: Decision) -> Standing:
