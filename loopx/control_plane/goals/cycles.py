@@ -22,6 +22,12 @@ def find_cycles(links: Mapping[str, tuple[str, ...]]) -> dict[str, tuple[str, ..
         path: dict[str, int] = {}
         while goal not in path and goal not in cycles:
             path[goal], goal = len(path), min(stuck[goal])
-        cycle = cycles.get(goal) or (*list(path)[path[goal] :], goal)
+        cycle = cycles.get(goal) or _closed(list(path)[path[goal] :])
         cycles |= dict.fromkeys(path, cycle)
     return cycles
+
+
+def _closed(ring: list[str]) -> tuple[str, ...]:
+    """From its least id, so that a cycle reads the same whichever goal it was found from."""
+    start = ring.index(min(ring))
+    return (*ring[start:], *ring[: start + 1])
