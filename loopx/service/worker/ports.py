@@ -22,7 +22,7 @@ from loopx.model.host import HostReport, Trouble
 from loopx.model.limits import CHECK_OUTPUT_CHARS, SUMMARY_CHARS
 from loopx.model.process import Ending, Finished, StopReason
 from loopx.model.spec import Command, TodoSpec
-from loopx.model.text import command_line, head, one_line, printable, tail
+from loopx.model.text import command_line, head, id_for_text, one_line, printable, tail
 from loopx.model.turn import Chore, Outcome
 from loopx.model.units import Millis, format_duration
 from loopx.model.workspace import Workspace
@@ -119,7 +119,7 @@ class TurnPorts:
             report = HostReport(failure=failure, usage=self._hold.usage)
         self.host_time = leash.now() - began
         self._hold.usage = report.usage  # The final bill replaces any estimate.
-        return self._cleaned(report)
+        return self._without_known_todos(self._cleaned(report))
 
     @cached_property
     def _env(self) -> dict[str, str]:
@@ -165,6 +165,18 @@ class TurnPorts:
         self._hold.log.write("host", data)
         if self._claim.turn.action is Action.REPLY:
             self._host_output = (self._host_output + data)[-4 * SUMMARY_CHARS :]
+
+    def _without_known_todos(self, report: HostReport) -> HostReport:
+        """A todo that the goal has had is not added again, so proposing it is no progress."""
+        if (result := report.result) is None or not result.todos:
+            return report
+        ids = [id_for_text(todo.text) for todo in result.todos]
+        try:
+            known = self._presence.ledger.definitions(self._hold.goal_id, ids)
+        except Unavailable:
+            return report  # Settling still leaves them out.
+        new = tuple(todo for key, todo in zip(ids, result.todos, strict=True) if key not in known)
+        return replace(report, result=replace(result, todos=new))
 
     def _cleaned(self, report: HostReport) -> HostReport:
         """With no secret in it. A reply with no summary is what the host printed."""
