@@ -22,6 +22,8 @@ class Settings(Struct, frozen=True, kw_only=True):
     lease_ttl: Millis = 15 * SECOND
     shutdown_grace: Millis = 20 * SECOND
     capabilities: tuple[str, ...] = ()
+    module_path: tuple[str, ...] = ()
+    """Folders where a worker looks last for the functions that goals name."""
     monitor_slots: int = 64
     stall_misses: int = 3
     stall_turns: int = 10
@@ -32,6 +34,8 @@ class Settings(Struct, frozen=True, kw_only=True):
     provider_timeout: Millis = 5 * SECOND
     api_token: str | None = None
     log_level: str | None = None
+    health_file: Path | None = None
+    """Touched by a worker or beat for as long as it runs and reaches Redis."""
     notify: tuple[str, ...] = ()
     """Apprise URLs."""
     lark_webhook: str | None = None
@@ -74,6 +78,10 @@ def load_settings(environ: Mapping[str, str] = os.environ, **overrides: object) 
 
 def _folder(text: str) -> Path:
     return Path(text).expanduser().absolute()
+
+
+def _folders(text: str) -> tuple[str, ...]:
+    return tuple(str(_folder(part)) for part in text.split(os.pathsep) if part)
 
 
 def _redis_url(text: str) -> str:
@@ -138,7 +146,6 @@ _NEEDS = (
     ("lark_secret", "lark_webhook"),
     ("lark_encrypt_key", "lark_verification_token"),
     ("lark_verification_token", "lark_encrypt_key"),
-    ("lark_senders", "lark_encrypt_key"),
 )
 
 _PARSERS: dict[str, Callable[[str], object]] = {
@@ -149,6 +156,7 @@ _PARSERS: dict[str, Callable[[str], object]] = {
     "lease_ttl": _lease,
     "shutdown_grace": parse_duration,
     "capabilities": _names,
+    "module_path": _folders,
     "monitor_slots": _positive,
     "stall_misses": _positive,
     "stall_turns": _positive,
@@ -157,6 +165,7 @@ _PARSERS: dict[str, Callable[[str], object]] = {
     "provider_timeout": parse_duration,
     "api_token": str,
     "log_level": _level,
+    "health_file": _folder,
     "notify": _notify_urls,
     "lark_webhook": _webhook,
     "lark_secret": str,

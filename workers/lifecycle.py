@@ -1,12 +1,17 @@
 """A worker's start and end: joining the fleet, and handing its goals back."""
 
+import signal
+import sys
 import threading
 from typing import Any
 
 from celery import signals
+from loopx.workers.application import one_line_errors
+from loopx.workers.health import mark_healthy
 
 from loopx.hosts.leash import hide_environment
 from loopx.model.units import SECOND
+from loopx.service.notices import channels
 from loopx.service.worker.background import Background
 from loopx.service.worker.presence import Presence
 from loopx.settings import load_settings
@@ -23,10 +28,20 @@ def presence() -> Presence:
 
 def join_fleet(sender: str, instance: Any, **_: object) -> None:
     hide_environment()
+    with one_line_errors():
+        channels.configured(load_settings())  # A bad URL is refused now, and not at a notice.
     joining = Presence(Ledger(Store(load_settings())), sender, instance.concurrency)
     background = Background(joining)
     _joined.append((joining, background))
+    sys.path += joining.settings.module_path
+    # Finish the running turns, however long they take, and claim no more.
+    signal.signal(signal.SIGUSR2, lambda *_: joining.leaving.set())
     background.start()
+
+
+def report_health(**_: object) -> None:
+    """Celery's heartbeat comes from the consumer's loop, and only while that is connected."""
+    mark_healthy(presence().settings)
 
 
 def start_grace_period(**_: object) -> None:
@@ -44,5 +59,6 @@ def leave_fleet(**_: object) -> None:
 
 
 signals.celeryd_after_setup.connect(join_fleet)
+signals.heartbeat_sent.connect(report_health)
 signals.worker_shutting_down.connect(start_grace_period)
 signals.worker_shutdown.connect(leave_fleet)

@@ -5,6 +5,7 @@ from typing import Any
 
 import redis
 from celery.beat import Scheduler
+from loopx.workers.health import mark_healthy
 from loopx.workers.messages import encode_call
 from loopx.workers.outages import OutageLog
 from loopx.workers.routing import TICKS
@@ -35,3 +36,4 @@ class TickScheduler(Scheduler):
             self._outages.failed(error)
         else:
             self._outages.succeeded()
+            mark_healthy(self.app.settings)

@@ -7,7 +7,7 @@ from functools import partial
 import apprise
 
 from loopx.errors import BadInput
-from loopx.service.notices.channel import SENDER_THREAD, Channel, Undelivered
+from loopx.service.notices.channel import Channel, Undelivered
 from loopx.service.notices.wording import Letter
 
 _ASSET = apprise.AppriseAsset(
@@ -32,10 +32,6 @@ def _send(url: str, letter: Letter) -> None:
 
 
 def _keep_urls_out_of_logs() -> None:
-    logging.getLogger("apprise").propagate = False
-    for name in ("urllib3.connectionpool", "urllib3.connection", "urllib3.poolmanager"):
-        logging.getLogger(name).addFilter(_is_not_from_a_channel)
-
-
-def _is_not_from_a_channel(record: logging.LogRecord) -> bool:
-    return record.threadName != SENDER_THREAD
+    """These log whole URLs, and a URL's path is often its only secret."""
+    for name in ("apprise", "urllib3.connectionpool", "urllib3.connection", "urllib3.poolmanager"):
+        logging.getLogger(name).disabled = True

@@ -9,7 +9,6 @@ from loopx.model.text import digest
 from loopx.service.notices.wording import Letter
 
 SENDS_AT_ONCE = 4
-SENDER_THREAD = "loopx-channel"
 
 Send: TypeAlias = Callable[[Letter], None]
 
@@ -31,9 +30,7 @@ class Channel:
         if not self._room.acquire(blocking=False):
             return None
         outcome: Future[str | None] = Future()
-        threading.Thread(
-            target=lambda: outcome.set_result(self._try(letter)), name=SENDER_THREAD, daemon=True
-        ).start()
+        threading.Thread(target=lambda: outcome.set_result(self._try(letter)), daemon=True).start()
         return outcome
 
     def _try(self, letter: Letter) -> str | None:

@@ -58,7 +58,7 @@ def _open_gate(ledger: Ledger, notice: Notice) -> Document | None:
     if gate is None or gate.opened_at != notice.at:  # Opened again, it has a notice of its own.
         return None
     definition = ledger.definitions(goal.id, [gate.id]).get(gate.id)
-    return definition and gate_document(goal, gate, definition.spec.text)
+    return gate_document(goal, gate, definition.spec.text) if definition else None
 
 
 def _evidence(gate: Document) -> str:
