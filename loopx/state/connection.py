@@ -4,6 +4,7 @@ import re
 from typing import Any
 from urllib.parse import urlsplit
 
+import hiredis
 import redis
 from redis.backoff import NoBackoff
 from redis.connection import parse_url
@@ -33,8 +34,15 @@ def server_url(settings: Settings) -> str:
 
 def connect(settings: Settings) -> redis.Redis:
     """A thread-safe client that connects on first use, replies in bytes and never retries."""
-    pool = redis.ConnectionPool(**pool_options(server_url(settings)))
+    pool = redis.ConnectionPool(**pool_options(server_url(settings)), command_packer=_Packer())
     return redis.Redis.from_pool(pool)
+
+
+class _Packer:
+    """redis-py's own packer first copies each argument in Python, and a commit has dozens."""
+
+    def pack(self, command: str, *args: Any) -> list[bytes]:
+        return [hiredis.pack_command((*command.split(), *args))]
 
 
 def pool_options(url: str) -> dict[str, Any]:
