@@ -4,14 +4,16 @@ from importlib.metadata import version
 
 from fastapi import APIRouter, Depends, FastAPI, Request, Response
 from fastapi.responses import JSONResponse, PlainTextResponse
+from fastapi.staticfiles import StaticFiles
 
 from loopx.client import Client
 from loopx.errors import Unavailable
-from loopx.web import metrics, problems
+from loopx.web import lark, metrics, problems
 from loopx.web.access import Access, require_reader, require_token
 from loopx.web.api import fleet, goals, openapi, todos
 from loopx.web.api.inputs import Reader
 from loopx.web.middleware import BodyLimit, SafeHeaders
+from loopx.web.pages import forms, rendering, views
 from loopx.web.token import api_token
 
 _operations = APIRouter(tags=["operations"])
@@ -29,7 +31,10 @@ def create_app(client: Client) -> FastAPI:
     guard = [Depends(require_token)]
     for router in (goals.router, todos.router, fleet.router):
         app.include_router(router, prefix="/api", dependencies=guard, responses=openapi.PROBLEMS)
-    app.include_router(_operations)
+    for router in (_operations, views.router, forms.router):
+        app.include_router(router)
+    app.include_router(lark.router(client), include_in_schema=False)
+    app.mount("/static", StaticFiles(directory=rendering.STATIC))
     app.add_middleware(BodyLimit)
     app.add_middleware(SafeHeaders)
     for kind in problems.EXPECTED:
@@ -61,4 +66,8 @@ def openapi_document(request: Request) -> Response:
 
 
 def _explain(request: Request, error: Exception) -> Response:
-    return problems.problem_of(error).as_json()
+    problem, path = problems.problem_of(error), request.scope["path"]
+    is_page = path in ("/", "/sign-in", "/sign-out") or path.startswith("/goals/")
+    if is_page and request.headers.get("accept") != "application/json":
+        return rendering.problem_page(request, problem)
+    return problem.as_json()
