@@ -136,6 +136,39 @@ class Client:
     def inbox(self, goal_id: str) -> list[Document]:
         return views.inbox(self._ledger, inputs.an_id(goal_id))
 
+    def monitor_poll(
+        self,
+        goal_id: str,
+        *,
+        todo_id: str | None = None,
+        target_key: str | None = None,
+        result_hash: str | None = None,
+        material_change: bool = False,
+        next_agent_todo: str | None = None,
+        reason_summary: str | None = None,
+        source: str = "quota-monitor",
+        turn_instance_id: str | None = None,
+        execute: bool = False,
+    ) -> Document:
+        """Feed a monitor an observation, at no cost. Without `execute` it is a dry run.
+
+        The same `turn_instance_id` again returns the first record, and changes nothing.
+        """
+        from loopx.service import monitors  # Most commands have no use for run files.
+
+        report = monitors.read_report(
+            todo_id=todo_id,
+            target_key=target_key,
+            result_hash=result_hash,
+            material_change=material_change,
+            next_agent_todo=next_agent_todo,
+            reason_summary=reason_summary,
+            source=source,
+            turn_instance_id=turn_instance_id or self._actor.request_id,
+        )
+        goal_id, execute = inputs.an_id(goal_id), inputs.flag(execute, "execute")
+        return monitors.feed(self._ledger, goal_id, report, self._actor.name, execute=execute)
+
     # Budgets
 
     def set_quota(self, goal_id: str, **limits: Any) -> None:

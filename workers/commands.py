@@ -42,6 +42,7 @@ COMMANDS = {
     "loopx.pool.set": Client.set_pool,
     "loopx.pool.list": Client.pools,
     "loopx.quota.set": Client.set_quota,
+    "loopx.quota.monitor_poll": Client.monitor_poll,
     "loopx.quota.should_run": Client.should_run,
     "loopx.prefer.add": Client.prefer,
     "loopx.prefer.list": Client.preferences,

@@ -9,6 +9,7 @@ from loopx.celery import app
 from loopx.errors import LoopXError, Unavailable
 from loopx.service import inputs
 from loopx.service.notices.delivery import deliver
+from loopx.service.worker.poll import poll as poll_monitor
 from loopx.service.worker.visit import visit
 from loopx.state import alarms
 from loopx.state.fleet import BEAT_STAMP
@@ -25,6 +26,11 @@ def notice(notice_id: str) -> None:
         deliver(presence().ledger, inputs.an_id(notice_id, "notice_id"))
 
 
+def poll(goal_id: str, monitor_id: str, tried: Sequence[str] = ()) -> str:
+    goal_id, monitor_id = inputs.an_id(goal_id), inputs.an_id(monitor_id, "monitor_id")
+    return poll_monitor(presence(), goal_id, monitor_id, tried)
+
+
 def heartbeat() -> None:
     with suppress(Unavailable):  # The worker reports an outage once, and not on every tick.
         alarms.ring_due_turns(presence().store, BEAT_STAMP)
@@ -38,5 +44,6 @@ def due_monitors() -> None:
 app.task(turn, name="loopx.turn", lane="turns", throws=(LoopXError,))
 # Without events, so that Flower's list is left to turns and commands.
 app.task(notice, name="loopx.notice", lane="monitors", send_events=False)
+app.task(poll, name="loopx.poll", lane="monitors", send_events=False, throws=(LoopXError,))
 app.task(heartbeat, name="loopx.tick.heartbeat", send_events=False)
 app.task(due_monitors, name="loopx.tick.due_monitors", send_events=False)

@@ -39,7 +39,8 @@ class Outline(Struct, frozen=True):
     @classmethod
     def of(cls, goal: Goal) -> "Outline":
         status = goal.state.status
-        monitors = goal.monitors if status is GoalStatus.ACTIVE else ()
+        is_polled = status is GoalStatus.ACTIVE and goal.spec.quota.compute > 0
+        monitors = goal.monitors if is_polled else ()
         return cls(
             status,
             goal.tally.standing,

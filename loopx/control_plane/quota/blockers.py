@@ -13,7 +13,7 @@ from loopx.model.goal import GateCause, Goal, GoalStatus, Monitor
 from loopx.model.spec import DEFAULT_PRIORITY, MonitorMode
 from loopx.model.text import one_line
 from loopx.model.turn import Chore
-from loopx.model.units import Millis
+from loopx.model.units import SECOND, Millis
 
 COMPUTE_IS_ZERO = "compute quota is 0; automatic agent turns are paused"
 
@@ -134,6 +134,8 @@ def in_monitor_debt(facts: _QuotaDecisionPreparation) -> Iterator[Blocker]:
             f"the monitor {monitor.id} is overdue, and is polled before work goes on",
             "loopx doctor",
             lifts_when="a worker has polled it",
+            # The poll wakes the goal, unless it was still on time as it ended.
+            wake=Wake(facts.now + 5 * SECOND),
         )
 
 

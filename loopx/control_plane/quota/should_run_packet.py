@@ -111,6 +111,7 @@ def _contracts(decision: Decision, goal: Goal) -> dict[str, Any]:
             "uses_fallback": bool(lane and lane.uses_fallback),
             "recent_runs": [kind.value for kind in recent_runs(goal, lane.todo_id)] if lane else [],
             "due_monitor_ids": [monitor.id for monitor in goal.monitors if is_due(monitor, now)],
+            "external_monitor_ids": [m.id for m in goal.monitors if not m.spec.has_probe],
         },
         "task_orchestration_contract": {
             "needs": list(lane.needs) if lane else [],

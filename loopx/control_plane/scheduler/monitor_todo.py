@@ -39,6 +39,15 @@ def reschedule(monitor: Monitor, now: Millis) -> None:
     monitor.due_at = max(due_at, now + backoff)
 
 
+def resolve_monitor(goal: Goal, todo_id: str | None, target_key: str | None) -> Monitor | None:
+    """The open monitor that a poll is about: by its id, by its target, or as the only one."""
+    if todo_id is not None:
+        return goal.find_monitor(todo_id)
+    named = [m for m in goal.monitors if target_key in {m.id, m.spec.url, m.spec.file} - {None}]
+    candidates = named or goal.monitors
+    return candidates[0] if len(candidates) == 1 else None
+
+
 def is_due(monitor: Monitor, now: Millis) -> bool:
     return monitor.due_at is not None and monitor.due_at <= now
 

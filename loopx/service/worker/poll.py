@@ -1,0 +1,193 @@
+"""A worker's answer to a monitor's hint: take its alarm, run its probe, and commit what it saw.
+
+A quiet poll is three round trips: read, take and commit. It holds no lease, and starts no turn.
+"""
+
+import logging
+import os
+import threading
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from loopx.control_plane.todos import monitors
+from loopx.control_plane.todos.monitors import Observation, Polled
+from loopx.errors import LoopXError, Refused
+from loopx.hosts import probes
+from loopx.hosts.environment import allowed_environment
+from loopx.model.change import Change
+from loopx.model.goal import FROM_LOOPX, Goal, Monitor
+from loopx.model.host import Trouble
+from loopx.model.limits import OBSERVATION_CHARS
+from loopx.model.spec import MonitorSpec
+from loopx.model.text import head
+from loopx.model.units import MINUTE, SECOND, Millis
+from loopx.service.monitors import Report, apply_poll, record
+from loopx.service.transitions import attempts, require_goal, try_commit
+from loopx.service.worker import placement
+from loopx.service.worker.presence import Presence
+from loopx.state import alarms, codec
+from loopx.state.snapshot import Snapshot
+from loopx.state.store import Batch, Conflict
+from loopx.workspaces.location import Kind, Location
+
+logger = logging.getLogger(__name__)
+
+MARGIN: Millis = 5 * SECOND
+"""A poll whose worker has died is made again this long after its probe's time-out."""
+
+# Polls of one goal commit to one record. Queueing here is cheaper than conflicting in Redis.
+_COMMITTING = tuple(threading.Lock() for _ in range(64))
+
+
+def poll(presence: Presence, goal_id: str, monitor_id: str, tried: Sequence[str] = ()) -> str:
+    """`tried` has the sites that could not see the goal's folder. Returns what came of it."""
+    job = Poll(presence, goal_id, monitor_id, tried)
+    for _ in attempts(goal_id):
+        if presence.leaving.is_set():
+            break  # The next tick sends the hint again.
+        try:
+            return job.run(presence.ledger.read(goal_id))
+        except Conflict:
+            continue
+        except codec.UNREADABLE:
+            alarms.take(presence.store, job.alarm, MINUTE)
+            raise
+    return "worker_leaving"
+
+
+class Poll:
+    def __init__(
+        self, presence: Presence, goal_id: str, monitor_id: str, tried: Sequence[str]
+    ) -> None:
+        self._presence, self._ledger, self._tried = presence, presence.ledger, tried
+        self._goal_id, self._monitor_id = goal_id, monitor_id
+        self.alarm = alarms.poll_alarm(goal_id, monitor_id)
+
+    def run(self, snapshot: Snapshot) -> str:
+        """Raises Conflict only before the probe has run."""
+        monitor = self._live_monitor(snapshot)
+        if monitor is None or snapshot.outline.polls[monitor.id] > snapshot.now:
+            self._reset_alarm(snapshot)
+            return "not_due"
+        goal, presence = require_goal(snapshot), self._presence
+        if monitors.has_expired(monitor, snapshot.now):
+            change = Change(goal, snapshot.now)
+            monitors.expire(change, monitor)
+            if not try_commit(self._ledger, snapshot, change, None):
+                raise Conflict
+            return "expired"
+        place = placement.find_workspace(presence.settings, goal)
+        if _may_be_elsewhere(goal, monitor.spec, place) and (
+            site := placement.other_site(presence, (), self._tried)
+        ):
+            alarms.forward(presence.store, self.alarm, site, [*self._tried, presence.me.site])
+            return "passed_to_another_worker"
+        if not alarms.take(presence.store, self.alarm, monitor.spec.timeout + MARGIN):
+            return "not_due"
+        seen = self._probe(goal, monitor.spec, place)
+        return self._conclude(snapshot, replace(monitor), seen)
+
+    def _probe(self, goal: Goal, spec: MonitorSpec, place: Location | Trouble) -> Observation:
+        if isinstance(place, Trouble):
+            return Observation(error=place.problem)
+        leaving = self._presence.leaving.is_set
+        if spec.url:
+            reading = probes.probe_url(spec.url, spec.timeout, leaving)
+        elif spec.command:
+            folder = probe_folder(place, spec)
+            if not place.source or place.kind is Kind.REMOTE:
+                with suppress(OSError):  # The probe then says that its folder is missing.
+                    folder.mkdir(parents=True, exist_ok=True)
+            env = allowed_environment(goal.spec.host.env) | {
+                "LOOPX_GOAL_ID": goal.id,
+                "LOOPX_TODO_ID": self._monitor_id,
+                "LOOPX_TURN_FOLDER": str(place.path),
+            }
+            reading = probes.probe_command(spec.command, folder, env, spec.timeout, leaving)
+        else:
+            name = os.path.expanduser(spec.file or "")
+            reading = probes.probe_file(probe_folder(place, spec) / name)
+        text = head(reading.text, OBSERVATION_CHARS)
+        return Observation(reading.result_hash, reading.succeeded, text, reading.error)
+
+    def _conclude(self, first: Snapshot, probed: Monitor, seen: Observation) -> str:
+        with _COMMITTING[hash(self._goal_id) % len(_COMMITTING)]:
+            snapshot, polled = self._commit(
+                replace(first, now=self._ledger.store.now()), probed, seen
+            )
+        if polled is None:
+            return "discarded"
+        if not polled.changed:
+            return "error" if seen.error else "quiet"
+        report = Report(seen, self._monitor_id)
+        try:
+            record(self._ledger, snapshot, require_goal(snapshot), report, polled, execute=True)
+        except LoopXError as error:
+            logger.warning("%s. The change is in the history of %s.", error, self._goal_id)
+        return "changed"
+
+    def _commit(
+        self, first: Snapshot, probed: Monitor, seen: Observation
+    ) -> tuple[Snapshot, Polled | None]:
+        """None: the result is no longer wanted."""
+        cut_short = bool(seen.error) and self._presence.leaving.is_set()
+        for attempt in attempts(self._goal_id):
+            snapshot = self._ledger.read(self._goal_id) if attempt else first
+            monitor = self._live_monitor(snapshot)
+            try:
+                if cut_short or monitor is None or not _is_same_poll(monitor, probed):
+                    self._reset_alarm(snapshot)
+                    return snapshot, None
+                change = Change(require_goal(snapshot), snapshot.now)
+                polled = apply_poll(self._ledger, change, monitor, seen, FROM_LOOPX)
+                self._ledger.commit(snapshot, change, None)
+            except Conflict:
+                continue
+            except Refused as error:  # No room for its todo. A later poll sees the change again.
+                seen = Observation(error=str(error))
+                continue
+            return snapshot, polled
+        raise AssertionError("attempts ends by raising")
+
+    def _live_monitor(self, snapshot: Snapshot) -> Monitor | None:
+        """None if it is closed or has not started, or if its goal is paused, ended or gone."""
+        if snapshot.goal is None or self._monitor_id not in snapshot.outline.polls:
+            return None
+        return snapshot.goal.find_monitor(self._monitor_id)
+
+    def _reset_alarm(self, snapshot: Snapshot) -> None:
+        """Make the alarm say what the ledger says. Raises Conflict if the goal has changed."""
+        ledger, at = self._ledger, snapshot.outline.polls.get(self._monitor_id)
+        batch = Batch().expect(ledger.keys.goal(self._goal_id), "revision", snapshot.revision)
+        ledger.store.run(batch.do("alarm", self.alarm, "never" if at is None else at))
+        if at is not None and at > snapshot.now:
+            ledger.on_timer(at - snapshot.now)
+
+
+def probe_folder(place: Location, spec: MonitorSpec) -> Path:
+    """The folder that the goal names, unless the probe names a path that only its worktree has."""
+    if place.kind is Kind.REMOTE and not os.path.isdir(place.path):
+        return place.own / "probes"  # Git must find the worktree's place empty.
+    if place.kind is not Kind.WORKTREE:
+        return place.path
+    only_in_worktree = any(
+        not os.path.lexists(os.path.join(place.source, name))
+        and os.path.lexists(os.path.join(place.path, name))
+        for name in probes.named_paths(spec)
+    )
+    return place.path if only_in_worktree else Path(place.source)
+
+
+def _may_be_elsewhere(goal: Goal, spec: MonitorSpec, place: Location | Trouble) -> bool:
+    if isinstance(place, Trouble):
+        return True
+    has_worktree = place.kind is Kind.REMOTE and goal.state.epoch > 0
+    return has_worktree and not spec.url and not os.path.isdir(place.path)
+
+
+def _is_same_poll(now: Monitor, probed: Monitor) -> bool:
+    """False once the monitor was edited, or another poll has overtaken this one."""
+    return (now.spec, now.started_at, now.polls) == (probed.spec, probed.started_at, probed.polls)
