@@ -21,6 +21,11 @@ def pool_room_topic(name: str) -> str:
     return f"pool/{name}"
 
 
+def pool_spent_topic(name: str) -> str:
+    """Stirs when no turn has room reserved in the pool any more, and none of it came back."""
+    return f"spent/{name}"
+
+
 def pool_limits_topic(name: str) -> str:
     return f"limits/{name}"
 

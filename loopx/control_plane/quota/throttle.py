@@ -8,7 +8,7 @@ from loopx.control_plane.quota.decision import Blocker
 from loopx.control_plane.quota.should_run_prepare import _QuotaDecisionPreparation
 from loopx.model.action import Action
 from loopx.model.budget import Pool, Spend
-from loopx.model.change import Wake, pool_limits_topic, pool_room_topic
+from loopx.model.change import Wake, pool_limits_topic, pool_room_topic, pool_spent_topic
 from loopx.model.units import Millis, format_duration, format_usd
 
 
@@ -54,6 +54,7 @@ def _own_budget(facts: _QuotaDecisionPreparation, short: list[budget.Shortfall])
 def _shared_budget(pool: Pool, wanted: Spend, short: list[budget.Shortfall]) -> Blocker:
     spent = [each for each in short if not each.only_reserved]
     flags = " ".join(flag_for(each.dimension, _raised(each)) for each in short)
+    topics = (pool_room_topic(pool.name), pool_limits_topic(pool.name))
     return Blocker(
         "pool" if spent else "pool_reserved",
         Action.THROTTLED,
@@ -62,7 +63,7 @@ def _shared_budget(pool: Pool, wanted: Spend, short: list[budget.Shortfall]) -> 
         f"loopx pool set {pool.name} {flags}",
         _latest(spent),
         "" if spent else "a running turn gives back what it reserved and did not use",
-        Wake(None, (pool_room_topic(pool.name), pool_limits_topic(pool.name)), wanted),
+        Wake(None, topics if spent else (*topics, pool_spent_topic(pool.name)), wanted),
     )
 
 

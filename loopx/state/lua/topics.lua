@@ -18,6 +18,12 @@ local function wake_goal(goal, topic)
   ring('turn/' .. goal)
 end
 
+local function wake_all(topic)
+  for _, goal in ipairs(redis.call('ZRANGE', K.waiting .. topic, 0, -1)) do
+    wake_goal(goal, topic)
+  end
+end
+
 local function check_again(topic, at)
   redis.call('ZADD', K.due, 'LT', at, topic)
 end
@@ -33,6 +39,9 @@ local function offer_room(topic)
       wake_goal(goal, topic)
       woken = true
     end
+  end
+  if pool.reserved[1] == 0 then  -- Those who hoped for reserved room find out that it is spent.
+    wake_all('spent/' .. string.match(topic, '/(.*)'))
   end
   return woken and NOW + RECHECK or pool.renews_at
 end
@@ -54,10 +63,7 @@ local function stir(topic)
   end
   local offer = OFFERS[string.match(topic, '^%a+')]
   if not offer then
-    for _, goal in ipairs(redis.call('ZRANGE', waiting, 0, -1)) do
-      wake_goal(goal, topic)
-    end
-    return
+    return wake_all(topic)
   end
   local again = offer(topic)
   if again and redis.call('EXISTS', waiting) == 1 then
