@@ -146,8 +146,8 @@ class Visit:
         veto = consult(provider_named(name, timeout), payload, change.now)
         try:
             fresh = presence.ledger.read(self._goal.id)
-            if fresh.goal is None or fresh.source_hash != decision.plan.source_hash:
-                raise StaleEnvelope
+            if fresh.goal is None or (veto and fresh.source_hash != decision.plan.source_hash):
+                raise StaleEnvelope  # After a yes, the claim itself refuses a stale envelope.
             fresh.goal.state.folder, fresh.goal.state.health = self._goal.state.folder, None
             self._snapshot, self._goal = fresh, fresh.goal
             change.goal, change.now = fresh.goal, fresh.now
