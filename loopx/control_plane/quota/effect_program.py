@@ -1,16 +1,14 @@
 """Reads a should-run packet, from the command's JSON or from a provider."""
 
-import logging
 from collections.abc import Mapping
 from typing import Any
 
 from msgspec import Struct
 
 from loopx.control_plane.quota.signature import budget_mistakes
+from loopx.control_plane.quota.trace import trace
 from loopx.errors import ContractError, Mistake
 from loopx.model.action import normal_action
-
-logger = logging.getLogger(__name__)
 
 
 class QuotaDecision(Struct, frozen=True):
@@ -26,7 +24,7 @@ class QuotaDecision(Struct, frozen=True):
 def interpret_quota_should_run_packet(packet: Mapping[str, Any]) -> QuotaDecision:
     """Raises ContractError, naming each field that is missing or has the wrong type."""
     if mistakes := _mistakes(packet):
-        logger.debug("interpret_quota_should_run_packet: refused: %s", mistakes)
+        trace("interpret_quota_should_run_packet: refused: %s", mistakes)
         raise ContractError.of(mistakes, "quota packet")
     decision = QuotaDecision(
         should_run=packet["should_run"],
@@ -37,7 +35,7 @@ def interpret_quota_should_run_packet(packet: Mapping[str, Any]) -> QuotaDecisio
         selected_todo_id=packet.get("selected_todo_id"),
         budget=packet.get("budget"),
     )
-    logger.debug("interpret_quota_should_run_packet: %s", decision)
+    trace("interpret_quota_should_run_packet: %s", decision)
     return decision
 
 

@@ -5,16 +5,14 @@ write to Redis.
 """
 
 import hashlib
-import logging
 import math
 from collections.abc import Mapping
 from typing import Any
 
 import msgspec
 
+from loopx.control_plane.quota.trace import trace
 from loopx.errors import Mistake
-
-logger = logging.getLogger(__name__)
 
 _canonical = msgspec.json.Encoder(order="sorted")
 
@@ -25,7 +23,7 @@ def quota_action_signature_document(
     """Bind an envelope's fields to the state of the ledger that they were decided on."""
     digest = _digest(envelope, source_hash, gate_id)
     signature = {"source_hash": source_hash, "gate_id": gate_id, "digest": digest}
-    logger.debug("quota_action_signature_document: %s", signature)
+    trace("quota_action_signature_document: %s", signature)
     return signature
 
 

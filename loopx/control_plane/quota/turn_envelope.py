@@ -1,6 +1,5 @@
 """The envelope that carries a decision to its turn, and what the loop does with it."""
 
-import logging
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,6 +8,7 @@ from loopx.control_plane.quota.effect_program import (
     interpret_quota_should_run_packet,
 )
 from loopx.control_plane.quota.signature import quota_action_signature_document
+from loopx.control_plane.quota.trace import trace
 from loopx.control_plane.turn_driver.driver import (
     SCHEMA_VERSION,
     LoopXTurnRoute,
@@ -22,7 +22,6 @@ from loopx.model.action import Action
 
 __all__ = ["build_turn_envelope", "decide_loop_disposition", "quota_action_signature_document"]
 
-logger = logging.getLogger(__name__)
 
 _DISPOSITIONS = {
     LoopXTurnRoute.READY_FOR_HOST: "run",
@@ -76,7 +75,7 @@ def decide_loop_disposition(
     if not isinstance(turn_receipt, TurnReceipt):
         raise ContractError.at("turn_receipt", "must be a TurnReceipt")
     disposition = _disposition(turn_receipt, quota_decision, ledger_hash)
-    logger.debug("decide_loop_disposition: turn %s: %s", turn_receipt.turn_key, disposition)
+    trace("decide_loop_disposition: turn %s: %s", turn_receipt.turn_key, disposition)
     return disposition
 
 
