@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import asdict
 
 from loopx.control_plane.quota.signature import budget_mistakes
 from loopx.control_plane.quota.trace import trace
@@ -19,6 +20,10 @@ class QuotaDecision(Struct, frozen=True):
     goal_id: str | None = None
     selected_todo_id: str | None = None
     budget: dict[str, Any] | None = None
+
+    def __post_init__(self) -> None:
+        if mistakes := _mistakes(asdict(self)):
+            raise ContractError.of(mistakes, "quota decision")
 
 
 def interpret_quota_should_run_packet(packet: Mapping[str, Any]) -> QuotaDecision:

@@ -12,7 +12,7 @@ from typing import Any
 import msgspec
 
 from loopx.control_plane.quota.trace import trace
-from loopx.errors import Mistake
+from loopx.errors import ContractError, Mistake
 
 _canonical = msgspec.json.Encoder(order="sorted")
 
@@ -21,7 +21,10 @@ def quota_action_signature_document(
     envelope: Mapping[str, Any], source_hash: str, gate_id: str
 ) -> dict[str, str]:
     """Bind an envelope's fields to the state of the ledger that they were decided on."""
-    digest = _digest(envelope, source_hash, gate_id)
+    try:
+        digest = _digest(envelope, source_hash, gate_id)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise ContractError.at("envelope", f"is not plain JSON: {error}") from None
     signature = {"source_hash": source_hash, "gate_id": gate_id, "digest": digest}
     trace("quota_action_signature_document: %s", signature)
     return signature

@@ -96,7 +96,7 @@ def _disposition(
         return _refusal("settled", "turn_key: this turn has settled, and never runs again")
     if ledger_hash not in (None, envelope["signature"]["source_hash"]):
         return _refusal("stale", "signature.source_hash: is stale, as the goal has changed since")
-    ended = envelope["action"] == Action.TERMINAL
+    ended = route is LoopXTurnRoute.WAIT and envelope["action"] == Action.TERMINAL
     return {
         "disposition": "terminate" if ended else _DISPOSITIONS[route],
         "route": route.value,
