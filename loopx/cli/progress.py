@@ -13,6 +13,7 @@ from loopx.model.text import one_line
 
 _FAILURE_LINES = 5
 _WHAT_WIDTH = 13
+_HELD = ("waiting", "blocked", "paused", "unhealthy")
 _COLOURS = {"done": "green", "completed": "green", "progress": "green", "gate opened": "yellow"}
 
 
@@ -41,7 +42,7 @@ class Progress:
         for row in rows:
             if turn := row["running"]:
                 state = turn["turn_key"]
-            elif row["standing"] in ("waiting", "blocked", "paused", "unhealthy"):
+            elif row["standing"] in _HELD and row["effective_action"] != "monitor_due":
                 state = re.sub(r"\(.*\)|[0-9]+", "", row["reason"])  # Not again for each poll.
             else:
                 continue

@@ -93,7 +93,8 @@ def describe_event(event: Document) -> tuple[str, str]:
     elif kind == "gate":
         what = f"gate {event['answer']}"
     text = ": ".join(filter(None, (subject, one_line(event.get("summary") or "", 300))))
-    return what, f"{text} (by {event['by']})".lstrip() if event.get("by") else text
+    by = event.get("by")
+    return what, text if by in (None, "", "loopx") else f"{text} (by {by})".lstrip()
 
 
 def is_failure(event: Document) -> bool:
@@ -111,5 +112,5 @@ def what_happens_next(client: Client, goal_id: str) -> list[str]:
             held = f"It is not running: {one_line(row['reason'], 200)}"
             return [held, f"See: {command('why', goal_id)}"]
         if row["status"] == "active" and not client.overview()["workers"]:
-            return [f"{START_A_WORKER}, or use `loopx run` again"]
+            return ["No worker is running. Carry on with `loopx run`, or start `loopx up`."]
     return []

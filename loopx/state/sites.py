@@ -9,4 +9,5 @@ from loopx.settings import Settings
 
 def site_id(settings: Settings) -> str:
     parts = (socket.gethostname(), os.path.realpath(settings.home), *sorted(settings.capabilities))
+    parts += settings.module_path
     return hashlib.sha256(os.fsencode("\0".join(parts))).hexdigest()[:10]

@@ -1,0 +1,168 @@
+"""A check of everything that a fleet needs. Each problem comes with its fix."""
+
+import shutil
+from collections.abc import Iterator
+from typing import Literal
+
+import redis
+from msgspec import Struct
+
+from loopx.control_plane.goals.document import Document
+from loopx.errors import Unavailable
+from loopx.model.action import Standing
+from loopx.model.goal import Goal
+from loopx.model.host import Trouble
+from loopx.service import views
+from loopx.service.worker.placement import check_host
+from loopx.settings import Settings
+from loopx.state import fleet
+from loopx.state.connection import safe_url, server_url, unavailable
+from loopx.state.ledger import Ledger
+from loopx.state.store import Store
+
+_OLDEST_REDIS = 7
+_NEARLY_FULL = 0.9
+_MOST_HOSTS = 20
+_PERSIST = "and put that in the server's configuration"
+
+
+class Finding(Struct, frozen=True):
+    check: str
+    status: Literal["ok", "warning", "problem"]
+    """A warning is something that could not be checked, or that may not matter."""
+    detail: str
+    fix: str = ""
+
+
+def examine(settings: Settings) -> list[Finding]:
+    findings: list[Finding] = []
+    try:
+        store = Store(settings)
+        with store.redis:
+            findings.extend(_server(store))
+            findings.extend(_fleet(Ledger(store)))
+    except (Unavailable, redis.RedisError) as error:
+        known = (
+            error if isinstance(error, Unavailable) else unavailable(error, server_url(settings))
+        )
+        problem, _, fix = str(known).rpartition(". ")
+        findings.append(Finding("redis", "problem", problem or fix, fix.rstrip(".")))
+    return [*findings, _git()]
+
+
+def _server(store: Store) -> Iterator[Finding]:
+    url = store.settings.redis_url
+    where = safe_url(url) if url else f"embedded in {store.settings.home}"
+    try:
+        info = store.redis.info()
+    except redis.ResponseError:
+        info = {}
+    if (version := str(info.get("redis_version", ""))) == "":
+        yield Finding("redis", "warning", f"{where}, which denies INFO", "Allow its user +info")
+    elif int(version.partition(".")[0]) < _OLDEST_REDIS:
+        yield Finding("redis", "problem", f"{version}, {where}", "Upgrade to Redis 7 or later")
+    else:
+        yield Finding("redis", "ok", f"{version}, {where}")
+    yield _durability(store, info)
+    yield _eviction(info.get("maxmemory_policy") or _configured(store, "maxmemory-policy"))
+    if info.get("maxmemory") and (share := info["used_memory"] / info["maxmemory"]) > _NEARLY_FULL:
+        fix = "Raise maxmemory, or remove finished goals"
+        yield Finding("memory", "problem", f"Redis has used {share:.0%} of its maxmemory", fix)
+
+
+def _configured(store: Store, name: str) -> str | None:
+    """None if the server will not say, as with an ACL or a managed service."""
+    try:
+        value = store.redis.config_get(name).get(name)
+    except redis.ResponseError:
+        return None
+    return None if value is None else str(value)
+
+
+def _durability(store: Store, info: Document) -> Finding:
+    if info.get("aof_enabled") == 0 or _configured(store, "appendonly") == "no":
+        detail = "appendonly is off, so a restart of Redis loses goals and charges"
+        fix = f"Run CONFIG SET appendonly yes appendfsync always, {_PERSIST}"
+        return Finding("durability", "problem", detail, fix)
+    if (fsync := _configured(store, "appendfsync")) is None:
+        fix = "See for yourself that appendfsync is always, or allow its user +config|get"
+        return Finding("durability", "warning", "unknown: the server denies CONFIG GET", fix)
+    if fsync != "always":
+        detail = f"appendfsync is {fsync}, so a power cut can lose acknowledged charges"
+        fix = f"Run CONFIG SET appendfsync always, {_PERSIST}"
+        return Finding("durability", "problem", detail, fix)
+    return Finding("durability", "ok", "every write is on disk before it is acknowledged")
+
+
+def _eviction(policy: str | None) -> Finding:
+    if policy is None:
+        fix = "See for yourself that maxmemory-policy is noeviction"
+        return Finding("eviction", "warning", "unknown: the server denies INFO and CONFIG GET", fix)
+    if policy != "noeviction":
+        detail = f"maxmemory-policy is {policy}, so a full Redis drops keys in silence"
+        fix = f"Run CONFIG SET maxmemory-policy noeviction, {_PERSIST}"
+        return Finding("eviction", "problem", detail, fix)
+    return Finding("eviction", "ok", "noeviction")
+
+
+def _fleet(ledger: Ledger) -> Iterator[Finding]:
+    overview = views.overview(ledger)
+    if workers := overview["workers"]:
+        slots = sum(worker["slots"] for worker in workers)
+        yield Finding("workers", "ok", f"{len(workers)} live, with {slots} slots")
+    else:
+        fix = "Start one with `loopx up` or `celery -A loopx worker`. `loopx run` brings its own"
+        yield Finding("workers", "problem", "no worker is running", fix)
+    if overview["beat"]["alive"]:
+        yield Finding("beat", "ok", "ticking")
+    else:
+        fix = "Start it with `loopx up` or `celery -A loopx beat`. Its ticks need a worker too"
+        yield Finding("beat", "problem", "no beat is ticking", fix)
+    yield from _hosts(ledger, bool(workers))
+    if waiting := overview["undelivered_notices"]:
+        fix = "Check LOOPX_NOTIFY and LOOPX_LARK_WEBHOOK on the workers, and read their logs"
+        if workers:
+            yield Finding("notices", "problem", f"{waiting:,} undelivered", fix)
+        else:
+            yield Finding("notices", "warning", f"{waiting:,} undelivered", "Start a worker")
+    else:
+        yield Finding("notices", "ok", "none undelivered")
+
+
+def _hosts(ledger: Ledger, has_workers: bool) -> Iterator[Finding]:
+    """What workers have found, and what this machine says of the hosts of the other goals."""
+    ended = (Standing.COMPLETE, Standing.CANCELLED)
+    ids = [i for each in Standing if each not in ended for i in fleet.goal_ids(ledger.store, each)]
+    troubled: dict[tuple[Trouble, bool], list[str]] = {}
+    checked: dict[str, Trouble | None] = {}
+    for goal in filter(None, (snapshot.goal for snapshot in ledger.read_many(ids))):
+        if mark := goal.state.health:
+            troubled.setdefault((mark.trouble, True), []).append(goal.id)
+        elif trouble := _check_here(goal, checked):
+            troubled.setdefault((trouble, not has_workers), []).append(goal.id)
+    for (trouble, is_certain), goal_ids in list(troubled.items())[:_MOST_HOSTS]:
+        who = goal_ids[0] + (f" and {len(goal_ids) - 1} more" if len(goal_ids) > 1 else "")
+        if is_certain:
+            yield Finding("hosts", "problem", f"{who}: {trouble.problem}", trouble.fix)
+        else:
+            detail = f"{who}, on this machine: {trouble.problem}"
+            yield Finding("hosts", "warning", detail, f"Unless a worker has it: {trouble.fix}")
+    if not troubled:
+        yield Finding("hosts", "ok", f"no trouble found (goals under way: {len(ids):,})")
+
+
+def _check_here(goal: Goal, checked: dict[str, Trouble | None]) -> Trouble | None:
+    host = goal.spec.host
+    if host.kind == "python":
+        return None  # To check it is to import it, which is for workers to do.
+    if (key := repr(host)) not in checked:
+        checked[key] = check_host(goal)
+    return checked[key]
+
+
+def _git() -> Finding:
+    if path := shutil.which("git"):
+        return Finding("git", "ok", path)
+    return Finding(
+        "git", "problem", "git is not on PATH", "Install it: goals in repositories need it"
+    )
