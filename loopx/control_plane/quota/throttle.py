@@ -9,7 +9,7 @@ from loopx.control_plane.quota.should_run_prepare import _QuotaDecisionPreparati
 from loopx.model.action import Action
 from loopx.model.budget import Pool, Spend
 from loopx.model.change import Wake, pool_limits_topic, pool_room_topic, pool_spent_topic
-from loopx.model.units import Millis, format_duration, format_usd
+from loopx.model.units import LARGEST, Millis, format_duration, format_usd
 
 
 def throttled(facts: _QuotaDecisionPreparation) -> Iterator[Blocker]:
@@ -25,7 +25,7 @@ def throttled(facts: _QuotaDecisionPreparation) -> Iterator[Blocker]:
 
 def flag_for(dimension: str, limit: int, compute: float = 1.0) -> str:
     """The command-line flag that gives this limit, once `compute` has scaled it."""
-    unscaled = math.ceil(limit / compute)
+    unscaled = math.ceil(min(limit / compute, LARGEST))
     if dimension == "micros":
         return f"--usd {format_usd(unscaled).lstrip('$').replace(',', '')}"
     return f"--{dimension} {unscaled}"
