@@ -10,6 +10,8 @@ import msgspec
 from fastapi import Depends, HTTPException, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
+from loopx.model.text import digest
+
 SESSION_SECONDS = 7 * 24 * 3600
 _bearer = HTTPBearer(scheme_name="token", description="`loopx token` prints it.", auto_error=False)
 
@@ -63,8 +65,7 @@ def access_of(request: Request) -> Access:
 
 def cookie_name(request: Request) -> str:
     """Browsers share cookies between ports, and two fleets on a machine have two sessions."""
-    _, port = request.scope.get("server") or ("", "")
-    return f"loopx_session_{port}"
+    return f"loopx_session_{digest(request.headers.get('host', ''), 8)}"
 
 
 def session_of(request: Request) -> Session | None:

@@ -38,7 +38,7 @@ class BodyLimit:
                 received += len(message.get("body", b""))
                 if received <= limit:
                     return message
-            raise HTTPException(413, f"is larger than {limit // MB} MB. Send less")
+            raise HTTPException(413, f"The body is larger than {limit // MB} MB. Send less")
 
         await self._app(scope, limited, send)
 

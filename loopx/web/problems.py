@@ -41,9 +41,8 @@ def problem_of(error: Exception) -> Problem:
     if isinstance(error, RequestValidationError):
         error = BadInput.of(Mistake(str(each["loc"][1]), each["msg"]) for each in error.errors())
     if isinstance(error, HTTPException):
-        if error.status_code == 413:
-            return Problem(413, f"body: {error.detail}", (Mistake("body", error.detail),))
-        return Problem(error.status_code, error.detail, headers=error.headers)
+        too_large = (Mistake("body", error.detail),) if error.status_code == 413 else ()
+        return Problem(error.status_code, error.detail, too_large, error.headers)
     status = next((status for kind, status in _STATUSES if isinstance(error, kind)), 500)
     mistakes = error.mistakes if isinstance(error, BadInput) else ()
     return Problem(status, str(error), mistakes, {"Retry-After": "1"} if status == 503 else None)

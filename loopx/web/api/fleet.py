@@ -1,19 +1,22 @@
 """What spans goals: the overview, open gates, pools, preferences and the export."""
 
 from itertools import chain, islice
+from tempfile import NamedTemporaryFile
 from typing import Annotated
 
 from fastapi import APIRouter, Depends, Query
 from fastapi.responses import StreamingResponse
 
 from loopx.contracts.goal_fields import LimitFields
+from loopx.errors import BadInput, Mistake
 from loopx.web.api import shapes
 from loopx.web.api.goals import Document
-from loopx.web.api.inputs import JsonBody, Reader, Writer, body_of, checked
+from loopx.web.api.inputs import JsonBody, RawBody, Reader, Writer, body_of, checked
 from loopx.web.api.openapi import route
 
 Preference = Annotated[shapes.PreferenceFields, Depends(body_of(shapes.PreferenceFields))]
 Feedback = Annotated[shapes.FeedbackFields, Depends(body_of(shapes.FeedbackFields))]
+_EXPORT_BODY = {"requestBody": {"content": {"application/jsonl": {"schema": {}}}}}
 
 router = APIRouter()
 
@@ -48,6 +51,20 @@ def export(client: Reader) -> JsonLines:
     lines = (f"{line.rstrip()}\n" for line in client.export())
     first = list(islice(lines, 1))  # While an outage can still be answered with a status.
     return JsonLines(chain(first, lines))
+
+
+@router.post("/import", tags=["fleet"], openapi_extra=_EXPORT_BODY)
+def import_export(client: Reader, body: RawBody) -> dict[str, int]:
+    """Add what an export has and this ledger lacks. Past the body limit, use `loopx import`."""
+    with NamedTemporaryFile() as file:
+        file.write(body)
+        file.flush()
+        try:
+            return client.import_file(file.name)
+        except BadInput as error:
+            # The caller knows nothing of the file.
+            named = (Mistake(at.replace(file.name, ""), why) for at, why in error.mistakes)
+            raise BadInput.of(named, "body") from None
 
 
 @router.get("/gates", tags=["gates"], **route(gives=list[shapes.Gate]))

@@ -49,12 +49,9 @@ def _request_id(
     return digest(repr((key, request.method, request.scope["path"], digest(body, 32))), 32)
 
 
-RequestId = Annotated[str | None, Depends(_request_id)]
-
-
 def _writer(
     client: Reader,
-    request_id: RequestId,
+    request_id: Annotated[str | None, Depends(_request_id)],
     actor: Annotated[
         str,
         Header(alias="X-LoopX-Actor", max_length=100, description="Who acts, for the history."),

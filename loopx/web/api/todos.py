@@ -9,7 +9,7 @@ from loopx.model.limits import OBSERVATION_CHARS
 from loopx.model.text import digest, head, printable
 from loopx.web.api import shapes
 from loopx.web.api.goals import Document, summary
-from loopx.web.api.inputs import JsonBody, RawBody, Reader, RequestId, Writer, body_of, checked
+from loopx.web.api.inputs import JsonBody, RawBody, Reader, Writer, body_of, checked
 from loopx.web.api.openapi import route
 
 Answer = Annotated[shapes.AnswerFields, Depends(body_of(shapes.AnswerFields))]
@@ -78,7 +78,6 @@ def feed_monitor(
     goal_id: str,
     monitor_id: str,
     body: RawBody,
-    request_id: RequestId,
     material_change: Annotated[
         bool, Query(description="False: only a body that differs from the last is a change.")
     ] = True,
@@ -92,13 +91,11 @@ def feed_monitor(
         material_change=material_change,
         reason_summary=text or None,
         source="adapter",
-        turn_instance_id=request_id,
         execute=True,
     )
 
 
 @router.post("/monitor-poll", tags=["monitors"], **route(shapes.PollFields))
-def monitor_poll(client: Writer, goal_id: str, poll: Poll, request_id: RequestId) -> Document:
+def monitor_poll(client: Writer, goal_id: str, poll: Poll) -> Document:
     """Record one poll, field by field."""
-    fields = poll.model_dump() | {"turn_instance_id": poll.turn_instance_id or request_id}
-    return client.monitor_poll(goal_id, **fields)
+    return client.monitor_poll(goal_id, **poll.model_dump())

@@ -9,6 +9,7 @@ from fastapi import APIRouter, Depends, Header, Query, Request, Response
 from fastapi.responses import JSONResponse, PlainTextResponse
 
 from loopx.client import Client
+from loopx.errors import NotFound
 from loopx.model.action import Standing
 from loopx.model.text import digest, printable, tail
 from loopx.web.access import require_reader
@@ -61,7 +62,7 @@ def fleet_page(
         request,
         "fleet.html",
         fleet=fleet,
-        gates=gates[:needs],
+        gates=[{**gate, "exchange": _exchange(client, gate)} for gate in gates[:needs]],
         stuck=stuck[:needs],
         needs_total=max(fleet["goals_with_open_gates"], len(gates)) + stuck_total,
         more_needs=min(needs * 4, MOST_NEEDS_SHOWN) if needs < MOST_NEEDS_SHOWN else None,
@@ -140,6 +141,15 @@ def whole_log(client: Reader, goal_id: str) -> Response:
 
 def _title(chunk: dict[str, Any]) -> str:
     return f"{chunk['turn_key']} · {chunk['source']}"
+
+
+def _exchange(client: Client, gate: Document) -> list[Document]:
+    """The last message since the gate opened, and its reply."""
+    try:
+        messages = client.inbox(gate["goal_id"])
+    except NotFound:  # Removed a moment ago.
+        return []
+    return [message for message in messages if message["at"] >= (gate["opened_at"] or "")][-2:]
 
 
 def _goals(client: Client, standing: str, search: str, number: int) -> Page:

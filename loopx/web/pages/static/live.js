@@ -58,9 +58,12 @@ async function send(form, button) {
       headers: { Accept: "application/json" },
       body: new URLSearchParams(new FormData(form, button)),
     });
-    if (response.ok) form.reset();
-    if (response.ok) toast(done);
-    else toast((await response.json()).error, 10000);
+    if (response.ok) {
+      form.reset();
+      toast(done);
+    } else {
+      toast((await response.json()).error, 10000);
+    }
   } catch {
     toast("No answer from the server. Check whether it applied before you send it again.", 10000);
   }
@@ -106,6 +109,8 @@ addEventListener("submit", (event) => {
 });
 
 addEventListener("click", (event) => {
+  // After the first click of a double click, the next gate may have moved under the pointer.
+  if (event.detail > 1 && event.target.matches("[data-live] button")) event.preventDefault();
   if (event.target.matches("[data-copy]")) copy(event.target.previousElementSibling);
   const link = event.target.closest("main a[href]");
   const wantsNewTab = event.ctrlKey || event.metaKey || event.shiftKey;
