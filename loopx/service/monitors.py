@@ -58,6 +58,7 @@ def read_report(**given: object) -> Report:
         text=text("reason_summary"),
         material=inputs.flag(given["material_change"], "material_change"),
         next_todo=text("next_agent_todo"),
+        from_outside=True,
         turn_instance_id=name("turn_instance_id"),
     )
     source = require_source(given["source"])

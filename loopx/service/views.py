@@ -18,6 +18,7 @@ from loopx.control_plane.quota.decision import QuotaPlan
 from loopx.control_plane.quota.should_run import decide
 from loopx.control_plane.quota.should_run_packet import blocker_document, spend_document
 from loopx.control_plane.quota.task_orchestration import standing_of
+from loopx.control_plane.todos.todo_summary import build_todo_summary
 from loopx.model.action import Standing
 from loopx.model.goal import Archive, Gate, GateCause, Goal
 from loopx.model.text import one_line
@@ -158,7 +159,8 @@ def inbox(ledger: Ledger, goal_id: str) -> list[Document]:
 
 def _document(snapshot: Snapshot) -> Document:
     goal = require_goal(snapshot)
-    return goal_document(goal, snapshot.archive or Archive(), snapshot.now, snapshot.source_hash)
+    shown = goal_document(goal, snapshot.archive or Archive(), snapshot.now, snapshot.source_hash)
+    return {**shown, "todo_summary": build_todo_summary(shown, format_time(snapshot.now))}
 
 
 def _verdict(plan: QuotaPlan) -> Document:

@@ -3,7 +3,12 @@
 from msgspec import Struct
 from msgspec.structs import replace
 
-from loopx.control_plane.scheduler.monitor_todo import is_overdue, reschedule, start_schedule
+from loopx.control_plane.scheduler.monitor_todo import (
+    is_due,
+    is_overdue,
+    reschedule,
+    start_schedule,
+)
 from loopx.control_plane.todos import board, gates
 from loopx.model.change import Change
 from loopx.model.goal import GateCause, Goal, Monitor, TodoStatus, Work
@@ -24,6 +29,7 @@ class Observation(Struct, frozen=True):
     """Whoever reports it says that this is a change, whatever the hash."""
     next_todo: str = ""
     """The text of a todo to add on a change, in place of the monitor's own."""
+    from_outside: bool = False
     turn_instance_id: str | None = None
     """Goes into the history with a change, so that a repeat can learn what the first one did."""
 
@@ -45,11 +51,7 @@ def observe(change: Change, monitor: Monitor, text: str, seen: Observation, by: 
     if is_overdue(monitor, change.now) and goal.state.turn is None:
         goal.state.debt_paid |= _goes_before_work(goal, monitor)
     changed = is_change(monitor, seen)
-    monitor.polls += 1
-    monitor.polled_at = change.now
-    monitor.errors = monitor.errors + 1 if seen.error else 0
-    monitor.error = one_line(seen.error, 200)
-    reschedule(monitor, change.now)
+    _count(monitor, seen, change.now)
     if seen.error:
         if monitor.errors == 1:
             change.record("monitor_error", todo_id=monitor.id, summary=monitor.error)
@@ -97,6 +99,18 @@ def expire(change: Change, monitor: Monitor) -> None:
     for waiter in board.waiting_for(change.goal, monitor.id):
         waiter.waits_for += (gate.id,)
     board.close(change, monitor.id, TodoStatus.DROPPED, "expiry")
+
+
+def _count(monitor: Monitor, seen: Observation, now: int) -> None:
+    """A report from outside can stand in for a poll that is due, but never puts off a later one."""
+    is_beside_probe = seen.from_outside and monitor.spec.has_probe
+    if not is_beside_probe:
+        monitor.polls += 1
+        monitor.polled_at = now
+        monitor.errors = monitor.errors + 1 if seen.error else 0
+        monitor.error = one_line(seen.error, 200)
+    if not is_beside_probe or is_due(monitor, now):
+        reschedule(monitor, now)
 
 
 def _act_on_change(
