@@ -42,7 +42,8 @@ class _Packer:
     """redis-py's own packer first copies each argument in Python, and a commit has dozens."""
 
     def pack(self, command: str, *args: Any) -> list[bytes]:
-        return [hiredis.pack_command((*command.split(), *args))]
+        words: Any = (*command.split(), *args)
+        return [hiredis.pack_command(words)]
 
 
 def pool_options(url: str) -> dict[str, Any]:
