@@ -36,6 +36,10 @@ class PollingWorker(InlineWorker):
 
         return wait_for(answer, what="a poll")
 
+    def let_fall_behind(self, monitor_id, goal_id="g"):
+        monitor = self.ledger.read(goal_id).goal.find_monitor(monitor_id)
+        wait_for(lambda: self.ledger.store.now() > monitor.due_at + 2 * monitor.interval)
+
     def todo(self, todo_id, goal_id="g"):
         return next(todo for todo in self.client.goal(goal_id)["todos"] if todo["id"] == todo_id)
 

@@ -86,7 +86,8 @@ def test_a_change_in_mid_turn_voids_nothing_and_gets_a_todo_of_its_own(worker, f
     worker.submit(folder, HANGS, monitors=[FLAG | {"on_change": "Look"}])
     worker.poll()
     (folder / "flag").write_text("1")
-    worker.poll()
+    worker.let_fall_behind("m")
+    worker.poll()  # It pays the debt, so the turn runs however slow this machine is.
     with meanwhile(folder, worker.step):
         assert worker.client.goal("g")["todo_summary"]["claimed_monitors"] == ["m"]
         assert worker.poll() == "quiet"
