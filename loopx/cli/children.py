@@ -36,6 +36,7 @@ class Child:
     ) -> None:
         self.name, self.log = name, log
         self.quick_deaths = 0
+        self.last_status: int | None = None
         self._argv = [sys.executable, "-I", "-S", tether.__file__, str(patience), *argv]
         self._env = env
         self._process: subprocess.Popen[bytes] | None = None
@@ -55,6 +56,7 @@ class Child:
             self._cap_log()
             return []
         self.kill()
+        self.last_status = status
         steady = time.monotonic() - self._start_at > _STEADY_SECONDS
         self.quick_deaths = 0 if steady else self.quick_deaths + 1
         pause = min(0.25 * 2 ** min(self.quick_deaths, 10), _LONGEST_PAUSE_SECONDS)

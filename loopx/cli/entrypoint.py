@@ -17,8 +17,10 @@ from loopx.errors import BadInput, LoopXError
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Returns the exit status."""
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
+    for name in ("stdout", "stderr"):
+        if (stream := getattr(sys, name)) is None:  # Closed by the shell.
+            setattr(sys, name, open(os.devnull, "w"))  # noqa: SIM115
+        elif isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="replace")
     try:
         return _respond(list(sys.argv[1:] if argv is None else argv))

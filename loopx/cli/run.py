@@ -44,8 +44,11 @@ def run(call: Call) -> Answer:
             warn(*_warnings(client, [goal for goal in goals if goal.id in left]))
             with showing_progress(stream, ids) as progress:
                 watch.follow(progress, patient=call.args.wait)
-            if not signals:
-                return _conclusion(client, goals, "")
+                if not signals:
+                    # First, while its worker still counts in the explanations.
+                    conclusion = _conclusion(client, goals, "")
+                    watch.wind_down(progress)
+                    return conclusion
     document = {"ok": False, "outcome": "interrupted", "goals": client.summaries(ids)}
     return Answer(document, ["Stopped. Run the same command to carry on."], killed_by(signals[0]))
 

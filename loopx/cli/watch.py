@@ -4,7 +4,7 @@ import signal
 import time
 from contextlib import suppress
 
-from loopx.cli.call import Document
+from loopx.cli.call import BAD_INPUT, Document
 from loopx.cli.children import Child, Children
 from loopx.cli.outlook import all_stuck, has_ended
 from loopx.cli.progress import Progress
@@ -48,7 +48,7 @@ class Watch:
             started = time.monotonic()
             try:
                 if self._look(progress, patient):
-                    return self._wind_down(progress)
+                    return
                 in_outage = False
             except Unavailable as error:
                 if not in_outage:
@@ -58,10 +58,25 @@ class Watch:
             time.sleep(min(max(_POLL_SECONDS, 4 * (time.monotonic() - started)), 1))
         with suppress(OSError):  # After SIGHUP, there is no terminal to tell.
             progress.note("Stopping. Press Ctrl-C again to stop at once.")
-        return None
+
+    def wind_down(self, progress: Progress) -> None:
+        """Let notices go out, and let the worker finish any turn that it took for another goal."""
+        give_up_at = time.monotonic() + _NOTICE_SECONDS
+        with suppress(Unavailable):
+            while self._client.overview()["undelivered_notices"]:
+                if time.monotonic() > give_up_at or not self._pause():
+                    break
+            self._worker.send(signal.SIGUSR2)  # Claim nothing more.
+            if others := self._turns_on_own_worker():
+                names = ", ".join(row["id"] for row in others)
+                progress.note(f"Finishing a turn of {names} before leaving. Ctrl-C stops it.")
+                while self._turns_on_own_worker() and self._pause():
+                    pass
 
     def _tend(self, progress: Progress) -> None:
         progress.note(*self._children.tend())
+        if self._worker.last_status == BAD_INPUT and not self._has_joined:
+            raise BadInput(f"The worker refused its settings. Read {self._worker.log}")
         if self._worker.quick_deaths >= _MOST_QUICK_DEATHS:
             raise LoopXError(f"The worker keeps dying as it starts. Read {self._worker.log}")
 
@@ -90,19 +105,6 @@ class Watch:
             for event in self._client.history(goal_id, after=self._seen[goal_id]):
                 progress.event(goal_id, event)
                 self._seen[goal_id] = event["seq"]
-
-    def _wind_down(self, progress: Progress) -> None:
-        """Let notices go out, and let the worker finish any turn that it took for another goal."""
-        give_up_at = time.monotonic() + _NOTICE_SECONDS
-        while self._client.overview()["undelivered_notices"] and time.monotonic() < give_up_at:
-            if not self._pause():
-                return
-        if others := self._turns_on_own_worker():
-            self._worker.send(signal.SIGUSR2)
-            names = ", ".join(row["id"] for row in others)
-            progress.note(f"Finishing a turn of {names} before leaving. Ctrl-C stops it.")
-            while self._turns_on_own_worker() and self._pause():
-                pass
 
     def _turns_on_own_worker(self) -> list[Document]:
         rows = self._client.goals(standing="running", limit=100_000)["goals"]

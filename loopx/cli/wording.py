@@ -2,11 +2,14 @@
 
 import shlex
 from datetime import UTC, datetime
+from typing import TYPE_CHECKING
 
 from loopx.cli.call import Document
-from loopx.client import Client
 from loopx.model.text import one_line
 from loopx.model.units import DOLLAR, SECOND, format_duration, format_usd
+
+if TYPE_CHECKING:
+    from loopx.client import Client
 
 START_A_WORKER = "No worker is running. Start one with: loopx up"
 
@@ -105,7 +108,7 @@ def command(*words: str) -> str:
     return shlex.join(("loopx", *words))
 
 
-def what_happens_next(client: Client, goal_id: str) -> list[str]:
+def what_happens_next(client: "Client", goal_id: str) -> list[str]:
     """After a change to a goal: what still holds it, or else the lack of a worker."""
     for row in client.summaries([goal_id]):
         if row["standing"] in ("gated", "throttled", "unhealthy", "blocked", "paused"):
