@@ -1,0 +1,117 @@
+import fakeredis
+import pytest
+
+from loopx.contracts.goal import parse_goal
+from loopx.service import lifecycle
+from loopx.service.explain import explain
+from loopx.service.transitions import Actor
+from loopx.settings import load_settings
+from loopx.state.ledger import Ledger
+from loopx.state.store import Store
+from tests.quota.bench import goal_file
+from tests.quota.scripts import asked, scripted
+
+
+def statuses(client):
+    return {todo["text"]: todo["status"] for todo in client.goal("g")["todos"]}
+
+
+@pytest.fixture
+def ledger(tmp_path):
+    return Ledger(Store(load_settings({}, home=tmp_path), fakeredis.FakeRedis()))
+
+
+def submit(ledger, goal):
+    lifecycle.submit(ledger, parse_goal(goal), Actor("ann"))
+    return ledger.read("g")
+
+
+def test_the_same_goal_again_writes_nothing(ledger):
+    first, second = submit(ledger, goal_file()), submit(ledger, goal_file())
+
+    assert (second.revision, second.source_hash) == (first.revision, first.source_hash)
+    assert ledger.store.redis.llen(ledger.store.settings.queue("turns")) == 1
+
+
+def test_an_edit_changes_the_source_hash_and_the_decision(ledger):
+    before = submit(ledger, goal_file()).source_hash
+
+    submit(ledger, goal_file(quota={"compute": 0}))
+
+    assert explain(ledger, "g").plan.source_hash != before
+    assert explain(ledger, "g").action == "stop_until_explicit_resume"
+
+
+def test_a_complete_goal_is_reopened_only_by_new_work(worker, client):
+    client.submit(scripted(todos=[{"text": "One"}]))
+    worker.drain()
+
+    client.submit(scripted(todos=[{"text": "One"}], quota={"turns": 9}))
+    assert client.goal("g")["status"] == "complete"
+
+    client.submit(scripted(todos=[{"text": "Two"}, {"text": "One"}]))
+    assert client.goal("g")["status"] == "active"
+    worker.drain()
+    assert [todo["text"] for todo in asked("todo")] == ["One", "Two"]
+    assert (client.goal("g")["status"], client.goal("g")["spent"]["turns"]) == ("complete", 2)
+
+
+def test_an_update_keeps_what_people_and_hosts_added_and_drops_what_left_the_file(worker, client):
+    client.submit(scripted({"todos": ["Proposed"]}, todos=["a", "b", "c"], quota={"turns": 1}))
+    worker.drain()
+    client.add_todo("g", "Added", after=["b"])
+    client.drop_todo("g", "c")
+
+    client.submit(scripted(todos=["a", "c"]))
+    worker.drain()
+
+    done = dict.fromkeys(["a", "Proposed", "Added"], "done")
+    assert statuses(client) == {**done, "b": "dropped", "c": "dropped"}
+
+
+def test_a_todo_that_returns_to_the_file_is_open_again(client):
+    for todos in (["a", "b"], ["a"], ["a", "b"]):
+        client.submit(scripted(todos=todos))
+
+    assert statuses(client) == {"a": "open", "b": "open"}
+
+
+@pytest.mark.parametrize(
+    ("edit", "results"),
+    [
+        ({"todos": [{"id": "a", "text": "Other"}]}, ["validated_progress", "validated_completion"]),
+        ({"validate": "true"}, ["validated_progress", "validated_completion"]),
+        ({"todos": ["b"]}, ["validated_progress", "validated_completion"]),
+        ({"quota": {"turns": 9}}, ["validated_completion"]),
+    ],
+)
+def test_a_turn_whose_todo_or_checks_were_edited_is_charged_but_cannot_complete_it(
+    worker, client, edit, results
+):
+    client.submit(scripted(lambda _: client.submit(scripted(**edit)) and None))
+
+    worker.drain()
+
+    assert worker.results("g") == results
+    assert client.goal("g")["spent"]["turns"] == len(results)
+    assert client.goal("g")["status"] == "complete"
+
+
+def test_an_accept_that_was_replaced_in_mid_turn_cannot_complete_the_goal(worker, client):
+    stricter = {"todos": [], "accept": "false"}
+    client.submit(scripted(lambda _: client.submit(scripted(**stricter)) and None, todos=[]))
+
+    worker.drain()
+
+    assert client.should_run("g")["effective_action"] == "operator_gate"
+
+
+def test_correcting_a_stalled_todos_check_starts_its_ladder_afresh(worker, client):
+    broken = {"id": "a", "text": "a", "validate": "false"}
+    client.submit(scripted(todos=[broken], quota={"turns": 3}))
+    worker.drain()
+
+    client.submit(scripted(todos=[{**broken, "validate": "true"}]))
+    worker.drain()
+
+    assert asked("action") == ["run_now"] * 4
