@@ -193,8 +193,7 @@ def _write_back(claim: Claim, outcome: Outcome, ports: Ports) -> Outcome:
 
 def _message(claim: Claim, outcome: Outcome) -> str:
     subject = one_line(claim.todo_text or claim.goal.spec.objective, 72)
-    trailers = f"LoopX-Goal: {claim.goal.id}\nLoopX-Turn: {claim.turn.key}"
-    return "\n\n".join(filter(None, (subject, outcome.summary.strip(), trailers)))
+    return f"{subject}\n\n{outcome.summary}".strip()
 
 
 def _hold_quietly(outcome: Outcome, workspace: Workspace) -> Outcome:
