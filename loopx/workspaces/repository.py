@@ -1,6 +1,7 @@
 """Commits and refs: in the user's repository, or in a private copy of a remote one."""
 
 import os
+import time
 from abc import ABC, abstractmethod
 from contextlib import suppress
 from functools import cached_property
@@ -14,6 +15,7 @@ from loopx.workspaces.location import Location
 
 TURN_TRAILER = "LoopX-Turn"
 HELD_TRAILER = "LoopX-Held"
+_STALE_LOCK_SECONDS = 5
 
 
 class Repository(ABC):
@@ -112,7 +114,17 @@ class Repository(ABC):
 class LocalRepository(Repository):
     def _find_git_dir(self) -> Path:
         checkout = Path(self.location.checkout)
-        return (checkout / Git(self.runner, checkout)("rev-parse", "--git-common-dir")).resolve()
+        git_dir = (checkout / Git(self.runner, checkout)("rev-parse", "--git-common-dir")).resolve()
+        self._clear_stale_locks(git_dir)
+        return git_dir
+
+    def _clear_stale_locks(self, git_dir: Path) -> None:
+        """What a killed git left on this goal's own refs. A new lock may be a person's."""
+        kept = (git_dir / self.kept_refs).glob("*/*.lock")
+        for lock in (git_dir / f"{self.branch_ref}.lock", *kept):
+            with suppress(OSError):
+                if time.time() - lock.stat().st_mtime > _STALE_LOCK_SECONDS:
+                    lock.unlink()
 
     def tip(self) -> str | None:
         return self.resolve(self.branch_ref)

@@ -1,5 +1,6 @@
 """Workers that are killed, frozen or told to stop."""
 
+import os
 import time
 
 from tests.faults.rig import PATIENCE
@@ -27,6 +28,9 @@ def test_a_worker_killed_in_any_phase_leaves_no_process_and_one_charge_per_host(
     rig.start_worker(slots=5)
     doomed = rig.stage.entries()
     assert list(rig.temp.glob("loopx-turn-*"))
+    # As git leaves it, if it is killed in the instant when it writes the ref.
+    (lock := repository / ".git/refs/heads/loopx/publish.lock").touch()
+    os.utime(lock, (0, 0))
 
     victim.kill()
     rig.wait_until_dead(doomed)
