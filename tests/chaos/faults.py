@@ -28,29 +28,36 @@ def terminate_worker(cluster, rng, seat):
 
 def stall_worker(cluster, rng, seat):
     """Around the length of the leash and of the lease, where the races are."""
-    yield from _frozen(cluster, seat, [rng.uniform(0.3, 1.2) * LEASE])
+    worker = cluster.workers[seat]
+    worker.freeze()
+    yield rng.uniform(0.3, 1.2) * LEASE
+    worker.thaw()
 
 
 def freeze_worker(cluster, rng, seat):
-    """Past the lease, and on until its goals are recovered."""
-    name, give_up_at = cluster.workers[seat].name, time.monotonic() + 4 * LEASE
+    """While it has an actor that will not end by itself, and until its goals are recovered."""
+    worker, rig = cluster.workers[seat], cluster.rig
+    marker = rig.stage.folder / "frozen" / worker.name
+    noticed = marker.with_name(f"{worker.name}.noticed")
 
     def recovered():
-        rows = cluster.rig.client.goals(standing="running", limit=100)["goals"]
-        return not any(f"{name}@" in str(row) for row in rows)
+        rows = rig.client.goals(standing="running", limit=100)["goals"]
+        return f"{worker.name}@" not in str([row["running"] for row in rows])
 
-    waits = [LEASE, lambda: time.monotonic() > give_up_at or recovered(), rng.uniform(0.5, 2)]
-    yield from _frozen(cluster, seat, waits)
-
-
-def _frozen(cluster, seat, waits):
-    worker = cluster.workers[seat]
-    marker = cluster.rig.stage.folder / "frozen" / worker.name
     marker.touch()
+    yield _at_most(LEASE, noticed.exists)
     worker.freeze()
-    yield from waits
+    yield LEASE
+    yield _at_most(3 * LEASE, recovered)
+    yield rng.uniform(1, 2)
     worker.thaw()
     marker.unlink()
+    noticed.unlink(missing_ok=True)
+
+
+def _at_most(seconds, condition):
+    give_up_at = time.monotonic() + seconds
+    return lambda: time.monotonic() > give_up_at or condition()
 
 
 def _replace(cluster, seat):

@@ -13,7 +13,7 @@ from tests.faults.stage import HOST_TOKENS
 # What a fleet with no goals keeps: its pools, totals, roster, refusals and the broker's routing.
 LASTING_KEYS = re.compile(
     r"\{[\w-]+\}:(pools|pool:.+|marks:.+|counters|fleet|workers|alive|sites|lanes|refusals)"
-    r"|_kombu\.binding\..+|[\w-]+\.ticks|[\w-]+\.unacked_mutex|celery-task-meta-made-up"
+    r"|_kombu\.binding.+|[\w-]+\.ticks|[\w-]+\.unacked_mutex|celery-task-meta-made-up"
 )
 
 
@@ -66,7 +66,7 @@ class Evidence:
 
 
 def overlap(evidence):
-    for entry in evidence.journal:
+    for entry in dict.fromkeys(entry._replace(at=0) for entry in evidence.journal):
         if entry.event == "overlap":
             yield f"{entry.goal}: the {entry.role} of turn {entry.turn} found another one running"
 

@@ -21,7 +21,7 @@ def test_the_promises_hold_through_a_minute_of_random_faults(tmp_path, monkeypat
 
 
 def test_the_run_fails_when_the_fence_is_taken_out(tmp_path, monkeypatch):
-    arguments = "--seed 1 --workers 2 --goals 8 --faults 1 --only freeze_worker --no-fencing"
+    arguments = "--seed 1 --workers 2 --goals 12 --faults 2 --only freeze_worker --no-fencing"
     ran = chaos(tmp_path, monkeypatch, arguments)
     assert ran.returncode == 1
     assert "FAILED overlap" in ran.stdout

@@ -104,7 +104,9 @@ def main():
     act(take_cue())
     time.sleep(float(sys.argv[3]) if sys.argv[3:] else 0)
     # A real host would outlast its worker's freeze. Only the fence may end this one early.
-    wait_while(f"{STAGE}/frozen/{os.environ.get('STAGE_WORKER', '-')}")
+    if os.path.exists(marker := f"{STAGE}/frozen/{os.environ.get('STAGE_WORKER', '-')}"):
+        with open(f"{marker}.noticed", "w"):
+            wait_while(marker)
     if ROLE == "host":
         with open(f"{GOAL}.{TODO}.done", "w") as work:
             record("work")

@@ -10,7 +10,10 @@ def call(task, *args):
         "headers": {"task": task, "id": "made-up"},
         "content-type": "application/json",
         "content-encoding": "utf-8",
-        "properties": {"delivery_tag": "made-up", "delivery_info": {"exchange": ""}},
+        "properties": {
+            "delivery_tag": "made-up",
+            "delivery_info": {"exchange": "", "routing_key": ""},
+        },
         "body": json.dumps([args, {}, {}]),
     }
 
