@@ -67,6 +67,14 @@ class Charge(Struct, frozen=True, array_like=True):
     replies: int = 0
 
 
+class Waiter(Struct, frozen=True):
+    """A goal that waits for room in a pool."""
+
+    goal_id: str
+    served_at: Millis
+    wants: Spend
+
+
 class Pool(Struct, frozen=True, omit_defaults=True):
     """A budget that goals share, as it stood when it was read."""
 
@@ -79,3 +87,5 @@ class Pool(Struct, frozen=True, omit_defaults=True):
     """Over the pool's whole life."""
     renews_at: Millis | None = None
     """When the oldest charge leaves the window."""
+    first_in_line: Waiter | None = None
+    """A pool that renews keeps room for it, or goals with smaller turns could starve it."""

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from loopx.model.budget import Limits, Pool, Spend
+from loopx.model.budget import Limits, Pool, Spend, Waiter
 from loopx.model.change import pool_limits_topic
 from loopx.state import codec
 from loopx.state.store import Batch, Store, pairs
@@ -33,7 +33,7 @@ def all_pools(store: Store) -> list[Pool]:
 
 def decode_pool(name: str, reply: list[Any]) -> tuple[Pool | None, int | None]:
     """The pool if it exists, and the revision of its limits."""
-    flat, used, renews_at = reply
+    flat, used, renews_at, *first = reply
     fields = {field: int(value) for field, value in pairs(flat).items()}
     if "revision" not in fields:
         return None, None
@@ -42,5 +42,7 @@ def decode_pool(name: str, reply: list[Any]) -> tuple[Pool | None, int | None]:
         return Spend(*(fields.get(f"{kind}_{each}", 0) for each in Spend.__struct_fields__))
 
     limits = Limits(*(fields.get(each) for each in Limits.__struct_fields__))
-    pool = Pool(name, limits, Spend(*used), counters("reserved"), counters("spent"), renews_at)
+    reserved, spent = counters("reserved"), counters("spent")
+    waiter = Waiter(first[0].decode(), int(first[1]), Spend(*first[2])) if first else None
+    pool = Pool(name, limits, Spend(*used), reserved, spent, renews_at, waiter)
     return pool, fields["revision"]

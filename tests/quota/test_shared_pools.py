@@ -1,5 +1,6 @@
 import pytest
 
+from loopx.control_plane.quota.should_run import build_quota_should_run
 from loopx.service.worker.visit import visit
 from tests.quota.bench import goal_file, limits_in
 from tests.quota.scripts import asked, many, scripted
@@ -55,7 +56,7 @@ def test_a_pools_window_renews_by_itself_and_no_goal_starves(worker, client):
 
     worker.run_until(lambda: min(turns_taken()) >= 2)
 
-    assert max(turns_taken()) <= 3
+    assert max(turns_taken()) - min(turns_taken()) <= 2
 
 
 def test_room_that_is_only_reserved_is_a_wait_that_ends_with_the_turn(worker, client):
@@ -143,3 +144,34 @@ def test_a_goal_that_waited_for_reserved_room_is_throttled_once_that_is_spent(wo
 
     assert [event["kind"] for event in client.history("b")] == ["submitted", "throttled"]
     assert client.goal("b")["standing"] == "throttled"
+
+
+def test_small_turns_cannot_keep_a_renewing_pool_too_full_for_a_large_one(worker, client):
+    def small_turn(request):
+        request.wait_for_stop(0.02)  # So that its charges leave the window one by one.
+        return {"usage": {"tokens": 20}}
+
+    client.set_pool("p", tokens=100, window="500ms")
+    quota = {"pool": "p", "turn_tokens": 20}
+    client.submit(scripted(small_turn, "small", todos=many(40), quota=quota))
+    client.submit(scripted(None, "large", quota={**quota, "turn_tokens": 100}))
+
+    wait_for(lambda: (worker.step(), asked("todo_id", "large"))[1])
+
+    assert len(asked("todo_id", "small")) < 10
+
+
+def test_room_that_is_kept_for_a_goal_is_explained_and_freed_when_that_goal_leaves(worker, client):
+    client.set_pool("p", tokens=100, window="1h")
+    quota, usage = {"pool": "p", "turn_tokens": 20}, {"usage": {"tokens": 20}}
+    client.submit(scripted(usage, "small", todos=many(2), quota=quota))
+    client.submit(scripted(None, "large", quota={**quota, "turn_tokens": 100}))
+    worker.drain()
+
+    decision = client.should_run("small")
+    assert decision["reason"] == "pool p is keeping its room for large, which has waited longer"
+    assert decision["blockers"][0]["remedy"] == "loopx pool set p --tokens 150"
+    assert build_quota_should_run(client.status(), "small") == decision
+
+    client.pause("large")
+    worker.run_until(lambda: client.goal("small")["status"] == "complete")

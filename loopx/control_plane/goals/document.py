@@ -6,7 +6,7 @@ import msgspec
 
 from loopx.control_plane.quota import budget
 from loopx.control_plane.quota.should_run_packet import spend_document
-from loopx.model.budget import Limits, Pool
+from loopx.model.budget import Limits, Pool, Waiter
 from loopx.model.goal import Archive, Definition, Gate, Goal, Monitor, TodoStatus, Work
 from loopx.model.spec import HostSpec, MonitorMode, MonitorSpec, TodoKind
 from loopx.model.units import Micros, Millis, exact_duration, format_time, usd
@@ -94,6 +94,15 @@ def pool_document(pool: Pool) -> Document:
         "reserved": spend_document(pool.reserved),
         "spent": spend_document(pool.spent),
         "renews_at": time_or_none(pool.renews_at),
+        "first_in_line": pool.first_in_line and _waiter(pool.first_in_line),
+    }
+
+
+def _waiter(waiter: Waiter) -> Document:
+    return {
+        "goal_id": waiter.goal_id,
+        "served_at": format_time(waiter.served_at),
+        "wants": spend_document(waiter.wants),
     }
 
 

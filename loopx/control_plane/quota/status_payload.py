@@ -13,7 +13,7 @@ from loopx.control_plane.quota import status_schema as schema
 from loopx.control_plane.quota.decision import QuotaPlan
 from loopx.errors import ContractError, Mistake
 from loopx.model import units
-from loopx.model.budget import Charge, Limits, Pool, Quota, Spend
+from loopx.model.budget import Charge, Limits, Pool, Quota, Spend, Waiter
 from loopx.model.fleet import Surroundings
 from loopx.model.goal import Gate, Goal, GoalState, GoalStatus, Monitor, Phase, TodoStatus, Work
 from loopx.model.spec import GoalSpec, MonitorMode, MonitorSpec, TodoKind
@@ -173,7 +173,12 @@ def _pool(entry: schema.PoolEntry, place: str) -> Pool:
         _spend(entry.reserved, f"{place}.reserved"),
     )
     limits = Limits(**_limits(entry, place))
-    return Pool(entry.name, limits, used, reserved, renews_at=_millis(entry.renews_at))
+    waiter = None
+    if (first := entry.first_in_line) is not None:
+        wants = _spend(first.wants, f"{place}.first_in_line.wants")
+        waiter = Waiter(first.goal_id, _millis(first.served_at) or 0, wants)
+    renews_at = _millis(entry.renews_at)
+    return Pool(entry.name, limits, used, reserved, renews_at=renews_at, first_in_line=waiter)
 
 
 def _limits(entry: schema.LimitsEntry, place: str) -> dict[str, Any]:

@@ -39,11 +39,18 @@ class QuotaEntry(LimitsEntry, frozen=True, forbid_unknown_fields=True):
     state: Literal["eligible", "paused", "blocked"] = "eligible"
 
 
+class WaiterEntry(Struct, frozen=True):
+    goal_id: str
+    served_at: Moment
+    wants: SpendEntry
+
+
 class PoolEntry(LimitsEntry, frozen=True, kw_only=True):
     name: str
     used: SpendEntry = SpendEntry()
     reserved: SpendEntry = SpendEntry()
     renews_at: Moment | None = None
+    first_in_line: WaiterEntry | None = None
 
 
 class TodoEntry(Struct):

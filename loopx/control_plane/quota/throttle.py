@@ -9,6 +9,7 @@ from loopx.control_plane.quota.should_run_prepare import _QuotaDecisionPreparati
 from loopx.model.action import Action
 from loopx.model.budget import Pool, Spend
 from loopx.model.change import Wake, pool_limits_topic, pool_room_topic, pool_spent_topic
+from loopx.model.goal import Goal
 from loopx.model.units import LARGEST, Millis, format_duration, format_usd
 
 
@@ -21,6 +22,8 @@ def throttled(facts: _QuotaDecisionPreparation) -> Iterator[Blocker]:
         wanted = Spend(1, facts.caps.tokens or 0, facts.caps.micros or 0)
         if short := list(budget.pool_shortfalls(facts.pool, wanted)):
             yield _shared_budget(facts.pool, wanted, short)
+        else:
+            yield from _behind_another_goal(facts.goal, facts.pool, wanted)
 
 
 def flag_for(dimension: str, limit: int, compute: float = 1.0) -> str:
@@ -65,6 +68,23 @@ def _shared_budget(pool: Pool, wanted: Spend, short: list[budget.Shortfall]) -> 
         "" if spent else "a running turn gives back what it reserved and did not use",
         Wake(None, topics if spent else (*topics, pool_spent_topic(pool.name)), wanted),
     )
+
+
+def _behind_another_goal(goal: Goal, pool: Pool, wanted: Spend) -> Iterator[Blocker]:
+    first = pool.first_in_line
+    if first is None or (first.served_at, first.goal_id) >= (goal.state.served_at, goal.id):
+        return
+    if short := list(budget.pool_shortfalls(pool, first.wants + wanted)):
+        flags = " ".join(flag_for(each.dimension, _raised(each)) for each in short)
+        yield Blocker(
+            "pool_queue",
+            Action.THROTTLED,
+            "paused",
+            f"pool {pool.name} is keeping its room for {first.goal_id}, which has waited longer",
+            f"loopx pool set {pool.name} {flags}",
+            lifts_when="that goal has had its turn",
+            wake=Wake(None, (pool_room_topic(pool.name), pool_limits_topic(pool.name)), wanted),
+        )
 
 
 def _raised(short: budget.Shortfall, cost: int = 0) -> int:

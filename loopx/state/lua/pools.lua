@@ -80,7 +80,13 @@ function write.release(name, reserved, charged)
   end
 end
 
+local function wants_of(goal)
+  return amounts(redis.call('HGET', K.goal .. goal, 'wants') or '1 0 0')
+end
+
 function read.pool(name)
-  local pool = load_pool(name)
-  return {redis.call('HGETALL', K.pool .. name), pool.used, pool.renews_at or false}
+  local pool, line = load_pool(name), K.waiting .. 'pool/' .. name
+  local first = pool.window and redis.call('ZRANGE', line, 0, 0, 'WITHSCORES') or {}
+  first[3] = first[1] and wants_of(first[1])
+  return {redis.call('HGETALL', K.pool .. name), pool.used, pool.renews_at or false, unpack(first)}
 end

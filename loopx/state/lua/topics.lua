@@ -35,9 +35,11 @@ local function offer_room(topic)
     if pool.used[1] + pool.reserved[1] >= pool.limit[1] then
       break
     end
-    if take_room(pool, amounts(redis.call('HGET', K.goal .. goal, 'wants') or '1 0 0')) then
+    if take_room(pool, wants_of(goal)) then
       wake_goal(goal, topic)
       woken = true
+    elseif pool.window then  -- It will fit in time, unless those behind it keep taking the room.
+      break
     end
   end
   if pool.reserved[1] == 0 then  -- Those who hoped for reserved room find out that it is spent.
@@ -72,7 +74,14 @@ local function stir(topic)
 end
 
 write.stir = stir
-write.stop_waiting = stop_waiting
+
+function write.stop_waiting(goal)
+  local pool = string.match(redis.call('HGET', K.goal .. goal, 'waits') or '', '^pool/%S+')
+  stop_waiting(goal)
+  if pool and redis.call('EXISTS', K.waiting .. pool) == 1 then
+    check_again(pool, NOW)  -- The pool may have been keeping room for this goal.
+  end
+end
 
 function write.wait(goal, served_at, wants, topics)
   redis.call('HSET', K.goal .. goal, 'waits', topics, 'wants', wants)
