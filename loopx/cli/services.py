@@ -74,7 +74,8 @@ def token(_: Call) -> Answer:
 def doctor(_: Call) -> Answer:
     from loopx.service.doctor import examine
 
-    findings, rows = examine(load_settings()), []
+    findings = examine(load_settings())
+    rows: list[tuple[str, str, str]] = []
     for finding in findings:
         rows.append((finding.status, finding.check, finding.detail))
         if finding.fix:

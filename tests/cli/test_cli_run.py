@@ -90,6 +90,18 @@ def test_ctrl_c_and_kill_9_leave_no_process_and_the_next_run_carries_on(fleet, t
     assert fleet.loopx("run", file).returncode == 0
 
 
+def test_a_second_ctrl_c_does_not_wait_out_the_grace(fleet, tmp_path):
+    file = goal_file(tmp_path, command=hangs_once(tmp_path / "pid"))
+    run = fleet.start([LOOPX, "run", file], LOOPX_SHUTDOWN_GRACE="1h")
+    wait_for((tmp_path / "pid").exists, 60)
+    host = psutil.Process(int((tmp_path / "pid").read_text()))
+    run.interrupt()
+    run.wait_for_log("Ctrl-C again").interrupt()
+
+    assert run.wait() == 130
+    wait_for(lambda: is_gone(host))
+
+
 def test_it_exits_3_with_a_why_for_each_and_retries_an_unhealthy_goal(fleet, tmp_path):
     files = [
         goal_file(tmp_path, "gated", accept="human"),
