@@ -42,7 +42,7 @@ class Application(Celery):
         self.settings = settings
         self.conf.update(_configuration(settings), imports=imports)
         signals.after_setup_logger.connect(self._set_log_level, weak=False)
-        _keep_flower_on_loopback()
+        _set_flower_defaults()
 
     @cached_property
     def redis_url(self) -> str:
@@ -113,7 +113,9 @@ def _configuration(settings: Settings) -> dict[str, Any]:
     }
 
 
-def _keep_flower_on_loopback() -> None:
+def _set_flower_defaults() -> None:
     """Flower has no sign-in by default. Its --address and FLOWER_ADDRESS still override this."""
     if flower := sys.modules.get("flower.options"):
         flower.options.address = flower.options.address or "127.0.0.1"
+        # Its own columns leave out the result, which has a turn's goal, todo and outcome.
+        flower.options.tasks_columns = "name,state,args,result,received,runtime,worker,uuid"

@@ -53,7 +53,7 @@ class TurnRun:
         """Raises Conflict or StaleEnvelope if the claim fails. Returns what Flower shows."""
         hold, ports, claim = self._claim(decision, unchanged)
         turn = claim.turn
-        shown = {"goal": self._goal_id, "todo": turn.todo_id, "turn": turn.key}
+        shown = {"todo": turn.todo_id, "goal": self._goal_id, "turn": turn.key}
         with self._presence.holding(hold):
             outcome = self._execute(claim, ports, hold)
             try:
@@ -61,7 +61,8 @@ class TurnRun:
             except LeaseLost as error:
                 logger.warning("%s, so its result is refused.", error)
                 result = "lease_lost"
-        return {**shown, "result": result, "action": (turn.chore or turn.action).value}
+        # Flower clips this in its list, where the task's arguments name the goal already.
+        return {"result": result, **shown, "action": (turn.chore or turn.action).value}
 
     def _claim(self, decision: Decision, extra: Batch) -> tuple[Hold, TurnPorts, executor.Claim]:
         presence, before, store = self._presence, self._latest, self._presence.store
