@@ -16,7 +16,7 @@ from loopx.web.api.openapi import route
 
 Preference = Annotated[shapes.PreferenceFields, Depends(body_of(shapes.PreferenceFields))]
 Feedback = Annotated[shapes.FeedbackFields, Depends(body_of(shapes.FeedbackFields))]
-_EXPORT_BODY = {"requestBody": {"content": {"application/jsonl": {"schema": {}}}}}
+_EXPORT_BODY: Document = {"requestBody": {"content": {"application/jsonl": {"schema": {}}}}}
 
 router = APIRouter()
 

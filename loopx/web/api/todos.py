@@ -15,7 +15,7 @@ from loopx.web.api.openapi import route
 Answer = Annotated[shapes.AnswerFields, Depends(body_of(shapes.AnswerFields))]
 Message = Annotated[shapes.MessageFields, Depends(body_of(shapes.MessageFields))]
 Poll = Annotated[shapes.PollFields, Depends(body_of(shapes.PollFields))]
-_ANY_BODY = {"requestBody": {"content": {"*/*": {"schema": {}}}}}
+_ANY_BODY: Document = {"requestBody": {"content": {"*/*": {"schema": {}}}}}
 
 router = APIRouter(prefix="/goals/{goal_id}")
 
