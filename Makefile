@@ -9,8 +9,11 @@ EXTRAS = $(shell $(BIN)/python -c "import tomllib; \
 demo: .venv/.installed
 	.venv/bin/python examples/demo.py
 
+# Outside CI, a machine with no Chromium is told so, and runs all the other tests.
+BROWSER = $(if $(CI),,$(shell $(BIN)/python -m tests.web.browser || echo '-m "not browser"'))
+
 test: .venv/.extra-test
-	$(BIN)/python -m pytest -n auto $(ARGS)
+	$(BIN)/python -m pytest -n 4 --dist worksteal $(BROWSER) $(ARGS)
 
 # mypy and import-linter see the wheel's layout, with workers/ inside the package.
 lint: .venv/.extra-lint
