@@ -13,10 +13,11 @@ from loopx.control_plane.goals import commands
 from loopx.control_plane.goals.document import goal_document, pool_document
 from loopx.control_plane.quota import budget
 from loopx.control_plane.quota.should_run import build_quota_should_run
+from loopx.control_plane.todos import gates
 from loopx.errors import Refused
 from loopx.model.budget import Limits, Pool, Spend
 from loopx.model.fleet import Worker
-from loopx.model.goal import GoalStatus
+from loopx.model.goal import GoalStatus, TodoStatus
 from loopx.model.host import HostResult, HostStatus, ProposedTodo
 from loopx.model.turn import Chore
 from loopx.model.turn import LoopXTurnResultKind as Kind
@@ -63,7 +64,7 @@ steps = st.one_of(
     st.tuples(st.just("turn"), st.sampled_from(Kind), amounts),
     st.tuples(st.just("turn"), st.sampled_from([*RESULTS, Kind.VALIDATED_COMPLETION]), amounts),
     st.tuples(st.just("later"), st.sampled_from([SECOND, 2 * MINUTE, HOUR])),
-    st.tuples(st.sampled_from(["message", "approve", "retry"])),
+    st.tuples(st.sampled_from(["message", "approve", "retry", "reject", "drop"])),
 )
 
 
@@ -93,7 +94,7 @@ def benches(draw):
     quota = {**draw(quotas), **({"pool": "p"} if pooled else {})}
     bench = Bench(**draw(todo_lists()), quota=quota, accept=draw(st.sampled_from(["x", "human"])))
     bench.surround(pool=Pool("p") if pooled else None)
-    for step in draw(st.lists(steps, max_size=10)):
+    for step in draw(st.lists(steps | st.tuples(st.just("edit"), todo_lists()), max_size=12)):
         with suppress(Refused):
             take(bench, *step)
     workers = draw(st.sampled_from([(), (Worker("w", capabilities=("gpu",)),)]))
@@ -105,6 +106,16 @@ def take(bench, name, *args):
         take_turn(bench, *args)
     elif name == "retry":
         bench.apply(commands.retry, "ann")
+    elif name == "edit":
+        bench.file |= args[0]
+        bench.submit()
+    elif name == "drop":
+        for todo in [*bench.goal.work, *bench.goal.monitors][:1]:
+            bench.apply(commands.close_todo, bench.archive, todo.id, TodoStatus.DROPPED, "ann")
+    elif name == "reject":
+        for gate in bench.goal.open_gates[-1:]:
+            bench.apply(gates.reject, bench.archive, gate.id, "ann", "No")
+            bench.apply(commands.resume, "ann")
     elif name != "approve" or bench.goal.open_gates:
         getattr(bench, name)(*args)
 
