@@ -1,6 +1,5 @@
 """Runs the workload under faults, heals the fleet, lets it finish, and gathers the evidence."""
 
-import math
 import random
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -69,10 +68,9 @@ class Underway:
 class Driver:
     def __init__(self, options, rig, proxy, say):
         self._options, self._rig, self._say = options, rig, say
-        seconds = options.faults or options.seconds
-        self._workload = Workload(
-            rig, random.Random(options.seed), options.goals, most_todos=2 + math.ceil(seconds / 60)
-        )
+        # A longer run gets longer goals, so that its faults meet workers that are just as busy.
+        most_todos = max(3, (options.faults or options.seconds) // 12 - 2)
+        self._workload = Workload(rig, random.Random(options.seed), options.goals, most_todos)
         self._cluster = Cluster(rig, proxy, options.workers, options.fenced)
         self._injections, self._underway = [], []
         self._began = time.monotonic()

@@ -32,7 +32,7 @@ class Workload:
     def _goal(self, goal_id, kind):
         rng, stage = self._rng, self._rig.stage
         todos, seconds = rng.randint(2, self._most_todos), rng.choice((0, 0.1, 0.3, 0.6, 1.5))
-        goal = stage.goal(goal_id, todos, seconds, HOST_TIMEOUT, quota={"turns": 200})
+        goal = stage.goal(goal_id, todos, seconds, HOST_TIMEOUT, quota={"turns": 10 * todos + 20})
         goal["accept"] = stage.actor("accept")
         if rng.random() < 0.25:
             cue = rng.choice(MISBEHAVIOURS)
