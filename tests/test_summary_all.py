@@ -113,11 +113,13 @@ def examples(page):
 def test_the_manuals_examples_run_as_printed():
     decision, envelope = examples("not-running.md")
     (provider,) = examples("budgets.md")
-    names = {"account_is_paid": lambda _: False}
+    names = {}
     for example in (decision, envelope, provider):
         exec(example, names)
 
-    payload = build_quota_should_run(status(), "my-goal", provider=names["check"])
+    payload = build_quota_should_run(
+        {"goals": [{"id": "trial-1"}]}, "trial-1", provider=names["check"]
+    )
 
     assert payload["effective_action"] == "card_declined"
 
