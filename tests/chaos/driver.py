@@ -11,7 +11,7 @@ from subprocess import CalledProcessError
 from loopx.errors import Refused, Unavailable
 from tests.chaos.cluster import Cluster
 from tests.chaos.faults import KINDS, deck
-from tests.chaos.judge import Evidence, Injection
+from tests.chaos.judge import LASTING_KEYS, Evidence, Injection
 from tests.chaos.workload import POOL, Workload
 from tests.faults.proxy import LossyProxy
 from tests.faults.rig import Rig
@@ -181,19 +181,21 @@ class Driver:
         )
         for goal_id in goals:
             client.remove(goal_id)
-        queues = [rig.settings.queue(name) for name in ("turns", "monitors", "control")]
-        with suppress(AssertionError):
-            wait_for(lambda: not rig.server.client.exists(*queues))
+        with suppress(AssertionError):  # A removal can set an alarm, which the next tick clears.
+            wait_for(lambda: all(map(LASTING_KEYS.fullmatch, self._keys())), 15)
         cluster.stop()
         with suppress(AssertionError):
             wait_for(lambda: not cluster.survivors(), 10)
         evidence.exited_unasked = cluster.exited_unasked
         evidence.processes = [" ".join(each.cmdline()) for each in cluster.survivors()]
-        evidence.keys = [key.decode() for key in rig.server.client.scan_iter()]
+        evidence.keys = self._keys()
         evidence.temporary = [path.name for path in rig.temp.iterdir()]
         for process in cluster.survivors():
             process.kill()
         return evidence
+
+    def _keys(self):
+        return [key.decode() for key in self._rig.server.client.keys()]
 
     def _files_of(self, goal):
         """The work that the goal has to show: on its branch, or in its folder."""
