@@ -32,7 +32,6 @@ def explain(ledger: Ledger, goal_id: str) -> Decision:
 def plans(ledger: Ledger, snapshots: Sequence[Snapshot]) -> list[QuotaPlan]:
     goals = [snapshot.goal for snapshot in snapshots if snapshot.goal is not None]
     world = read_world(ledger.store, goals, workers=True)
-    # To a worker, a cycle is just a wait that never ends, so only an explanation looks for one.
     cycles = find_cycles(read_unfinished_links(ledger.store, goals))
 
     def plan(snapshot: Snapshot) -> QuotaPlan:

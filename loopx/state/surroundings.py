@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Struct
 
 from loopx.model.budget import Pool
-from loopx.model.change import folder_topic
+from loopx.model.change import folder_topic, goal_topic
 from loopx.model.fleet import Surroundings, Worker
 from loopx.model.goal import Goal, GoalStatus
 from loopx.state.pools import decode_pool
@@ -75,6 +75,10 @@ def decode_workers(raw: list[bytes]) -> tuple[Worker, ...]:
 
 def live_workers(store: Store) -> tuple[Worker, ...]:
     return decode_workers(store.run(Batch().ask("workers")).results[0])
+
+
+def is_awaited(store: Store, goal_id: str) -> bool:
+    return bool(store.fetch("EXISTS", store.keys.waiting(goal_topic(goal_id))))
 
 
 def read_unfinished_links(store: Store, goals: Sequence[Goal]) -> dict[str, tuple[str, ...]]:

@@ -58,6 +58,7 @@ def test_goals_in_or_behind_a_cycle_name_it_and_run_once_it_is_broken(worker, cl
     for goal_id in ("a", "b", "behind"):
         assert action(client, goal_id) == "blocked_health"
         assert "a → b" in client.should_run(goal_id)["reason"]
+    assert client.overview()["undelivered_notices"] == 1, "the goal that closed it tells someone"
 
     client.submit(scripted(None, "b"))
     worker.drain()

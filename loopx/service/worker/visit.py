@@ -10,6 +10,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from loopx.control_plane.goals import marks
+from loopx.control_plane.goals.cycles import find_cycles
 from loopx.control_plane.goals.reconcile import is_for_a_person, reconcile, schedule
 from loopx.control_plane.quota.decision import Decision, QuotaPlan
 from loopx.control_plane.quota.provider import consult, provider_named
@@ -32,7 +33,7 @@ from loopx.service.worker.turn import TurnRun
 from loopx.state import alarms, codec
 from loopx.state.snapshot import Snapshot
 from loopx.state.store import Conflict
-from loopx.state.surroundings import read_world
+from loopx.state.surroundings import is_awaited, read_unfinished_links, read_world
 from loopx.workspaces.location import Location
 
 Shown = dict[str, Any]
@@ -84,7 +85,15 @@ class Visit:
         needs_workers = any(work.needs for work in goal.work) or goal.state.health is not None
         world = read_world(presence.store, [goal], workers=needs_workers)
         self._unchanged = world.unchanged
-        self._around = replace(world.around(goal), workers=(*world.workers, presence.me))
+        around = replace(world.around(goal), workers=(*world.workers, presence.me))
+        self._around = replace(around, cycle=self._cycle()) if around.dependencies else around
+
+    def _cycle(self) -> tuple[str, ...]:
+        """Only a goal that another waits for can close a cycle, so a long chain is not walked."""
+        goal, store = self._goal, self._presence.store
+        if not goal.state.unanswered and not is_awaited(store, goal.id):
+            return ()
+        return find_cycles(read_unfinished_links(store, [goal])).get(goal.id, ())
 
     def run(self) -> Shown:
         decision = decide(self._plan())
