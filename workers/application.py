@@ -10,13 +10,13 @@ from typing import Any
 import click
 from celery import Celery, signals
 from kombu import Queue
-from loopx.beat_schedule import beat_schedule
-from loopx.workers.broker import Backend, connection_class, tls_options
-from loopx.workers.routing import CONTROL, queue_names
 
+from loopx.beat_schedule import beat_schedule
 from loopx.errors import BadInput, LoopXError
 from loopx.settings import Settings
 from loopx.state.connection import pool_options, server_url
+from loopx.workers.broker import Backend, connection_class, tls_options
+from loopx.workers.routing import CONTROL, queue_names
 
 
 @contextmanager

@@ -14,9 +14,9 @@ import redis
 from celery.backends.redis import RedisBackend
 from kombu.transport import TRANSPORT_ALIASES
 from kombu.transport import redis as transport
-from loopx.workers.messages import log_dropped
 
 from loopx.state.connection import pool_options, safe_url
+from loopx.workers.messages import log_dropped
 
 
 class QoS(transport.QoS):

@@ -9,8 +9,8 @@ from functools import cache
 from typing import Any
 
 from celery.exceptions import Reject
-from loopx.celery import app
 
+from loopx.celery import app
 from loopx.client import Client
 from loopx.errors import BadInput, LoopXError, Unavailable
 from loopx.model.text import head, one_line

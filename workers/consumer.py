@@ -11,14 +11,14 @@ import redis
 from celery import bootsteps
 from celery.worker import consumer, state
 from celery.worker.control import inspect_command
+
+from loopx.state.connection import connect
 from loopx.workers.events import FLUSH_SECONDS
 from loopx.workers.fetcher import Fetcher
 from loopx.workers.lanes import CONTROL_SLOTS
 from loopx.workers.messages import Hint, check_call, log_dropped
 from loopx.workers.outages import RETRY_SECONDS, OutageLog
 from loopx.workers.routing import CONTROL, HINT_LANES, lane_of_queue, lane_of_task
-
-from loopx.state.connection import connect
 
 
 class Lanes(bootsteps.StartStopStep):

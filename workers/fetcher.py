@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 import redis
+
 from loopx.workers.lanes import Lane
 from loopx.workers.messages import Hint, log_dropped
 from loopx.workers.outages import RETRY_SECONDS, OutageLog

@@ -10,6 +10,7 @@ from billiard.einfo import ExceptionInfo
 from celery.concurrency.base import BasePool, apply_target
 from celery.concurrency.thread import ApplyResult
 from celery.worker import state
+
 from loopx.workers.routing import CONTROL, MONITORS, TICKS, TURNS, lane_of_task
 
 CONTROL_SLOTS = 4

@@ -6,8 +6,6 @@ import threading
 from typing import Any
 
 from celery import signals
-from loopx.workers.application import one_line_errors
-from loopx.workers.health import mark_healthy
 
 from loopx.hosts.leash import hide_environment
 from loopx.model.units import SECOND
@@ -17,6 +15,8 @@ from loopx.service.worker.presence import Presence
 from loopx.settings import load_settings
 from loopx.state.ledger import Ledger
 from loopx.state.store import Store
+from loopx.workers.application import one_line_errors
+from loopx.workers.health import mark_healthy
 
 _joined: list[tuple[Presence, Background]] = []
 

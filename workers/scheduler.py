@@ -5,12 +5,12 @@ from typing import Any
 
 import redis
 from celery.beat import Scheduler
+
+from loopx.state.connection import connect
 from loopx.workers.health import mark_healthy
 from loopx.workers.messages import encode_call
 from loopx.workers.outages import OutageLog
 from loopx.workers.routing import TICKS
-
-from loopx.state.connection import connect
 
 _PUSH_UNLESS_WAITING = """
 for _, waiting in ipairs(redis.call('LRANGE', KEYS[1], 0, 15)) do

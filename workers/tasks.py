@@ -5,7 +5,6 @@ from contextlib import suppress
 from typing import Any
 
 from loopx.celery import app
-
 from loopx.errors import LoopXError, Unavailable
 from loopx.service import inputs
 from loopx.service.notices.delivery import deliver

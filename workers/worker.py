@@ -9,10 +9,10 @@ from typing import Any
 
 from celery.apps import worker
 from celery.concurrency import get_implementation
-from loopx.workers.application import one_line_errors
-from loopx.workers.lanes import LanePool
 
 from loopx.errors import BadInput
+from loopx.workers.application import one_line_errors
+from loopx.workers.lanes import LanePool
 
 
 class Worker(worker.Worker):

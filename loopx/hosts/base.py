@@ -17,7 +17,7 @@ class HostCall:
 
     spec: HostSpec
     request: Mapping[str, Any]
-    """JSON-ready: `goal_id`, `todo_id`, `turn_key`, `action`, `prompt`, and what made the prompt."""
+    """JSON-ready: `goal_id`, `todo_id`, `turn_key`, `action`, `prompt`, and what went into it."""
     workspace: Path
     env: Mapping[str, str]
     """The variables that the goal may see, with no secret of the fleet among them."""

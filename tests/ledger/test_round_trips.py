@@ -1,7 +1,9 @@
 from tests.support.fleet import Fleet
 
 
-def test_a_turn_takes_three_round_trips_to_the_ledger_and_none_to_send_its_hint(own_redis, tmp_path):
+def test_a_turn_takes_three_round_trips_to_the_ledger_and_none_to_send_its_hint(
+    own_redis, tmp_path
+):
     """Counted at the server, as the commands that came from a connection and not from Lua."""
     turns = 30
     goal = {

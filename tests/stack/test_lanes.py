@@ -2,9 +2,9 @@ import base64
 import json
 
 import pytest
-from loopx.workers.messages import encode_call
 
 from loopx.state.sites import site_id
+from loopx.workers.messages import encode_call
 from tests.stack.rig import CELERY, Rig
 from tests.support.waiting import wait_for
 
