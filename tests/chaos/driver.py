@@ -195,7 +195,7 @@ class Driver:
         return evidence
 
     def _keys(self):
-        return [key.decode() for key in self._rig.server.client.keys()]
+        return [key.decode() for key in self._rig.server.client.scan_iter()]
 
     def _files_of(self, goal):
         """The work that the goal has to show: on its branch, or in its folder."""

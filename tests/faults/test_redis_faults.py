@@ -6,6 +6,10 @@ import pytest
 
 from loopx import Client
 from loopx.errors import Unavailable
+from loopx.service.worker.presence import Presence
+from loopx.service.worker.visit import visit
+from loopx.state.ledger import Ledger
+from loopx.state.store import Store
 from tests.faults.proxy import LossyProxy
 from tests.faults.rig import LEASE, PATIENCE
 from tests.support.waiting import wait_for
@@ -40,6 +44,28 @@ def test_an_outage_ends_no_process_loses_nothing_and_repeats_no_finished_turn(ri
     rig.assert_charged_once_per_start("cut-off", 2)
     assert rig.receipts("cut-off")[0]["summary"].startswith("stopped")  # It is no stall.
     assert all(process.alive for process in processes)
+
+
+def test_after_an_outage_a_finished_turns_worker_gets_to_settle_before_it_is_called_lost(rig):
+    holder = rig.start_worker()
+    rival = Presence(Ledger(Store(rig.settings)), "rival", slots=1)
+    rig.stage.cue("g", "park")
+    rig.client.submit({**rig.stage.goal("g"), "todos": [{"text": "Step"}]})
+    rig.stage.wait_until_parked("g")
+
+    rig.server.kill()
+    rig.stage.release("g")
+    with pytest.raises(Unavailable):
+        rival.pulse()
+    time.sleep(LEASE)
+    holder.freeze()  # So that the rival is the first to reconnect.
+    rig.server.start()
+    rival.pulse()
+    visit(rival, "g")
+    holder.thaw()
+
+    rig.complete("g")
+    rig.assert_charged_once_per_start("g", 1)
 
 
 def test_a_restart_within_the_lease_does_not_disturb_a_running_host(rig):
