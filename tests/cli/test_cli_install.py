@@ -3,10 +3,13 @@
 import shutil
 import sys
 import sysconfig
+import tomllib
 import venv
+from importlib.metadata import distribution
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
 
 from tests.cli.goals import commit_all, git, goal_file
 from tests.support.fleet import REPOSITORY
@@ -34,12 +37,31 @@ def source(tmp_path_factory):
     return copy
 
 
+def link_declared_dependencies(packages):
+    """Give an environment what pip would install for LoopX, and nothing that only tests bring."""
+    declared = tomllib.loads((REPOSITORY / "pyproject.toml").read_text())["project"]["dependencies"]
+    wanted, seen = [Requirement(line) for line in declared], set()
+    while wanted:
+        requirement = wanted.pop()
+        if requirement in seen:
+            continue
+        seen.add(requirement)
+        found = distribution(requirement.name)
+        for name in {file.parts[0] for file in found.files} - {"..", "__pycache__"}:
+            if not (packages / name).exists():
+                (packages / name).symlink_to(found.locate_file(name))
+        extras = [{"extra": extra} for extra in ("", *requirement.extras)]
+        for further in map(Requirement, found.requires or []):
+            if not further.marker or any(map(further.marker.evaluate, extras)):
+                wanted.append(further)
+
+
 @pytest.mark.parametrize("origin", ["wheel", "git"])
 def test_an_installed_copy_runs_a_goal_beside_a_users_workers_py(fleet, source, tmp_path, origin):
     prefix, project = tmp_path / "venv", tmp_path / "project"
     venv.create(prefix, symlinks=True)
     python = prefix / "bin" / "python"
-    # This borrows the dependencies, and not the editable install: .pth files do not nest.
+    # This borrows pip and the build tools, and not the editable install: .pth files do not nest.
     packages = Path(sysconfig.get_path("purelib", "venv", {"base": str(prefix)}))
     (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
     target = f"git+{source.as_uri()}"
@@ -50,6 +72,8 @@ def test_an_installed_copy_runs_a_goal_beside_a_users_workers_py(fleet, source, 
     install = [python, *PIP[1:], "install", *OFFLINE, "--ignore-installed", target]
     installed = fleet.run(install, PYTHONPATH=None)
     assert installed.returncode == 0, installed.stderr
+    (packages / "borrowed.pth").unlink()
+    link_declared_dependencies(packages)
     file = goal_file(project, host={"kind": "python", "callable": "workers:work"})
     (project / "workers.py").write_text(HOST)
     (project / "beat_schedule.py").write_text("raise SystemExit('the wrong schedule')")
