@@ -13,6 +13,8 @@ class Opening(Struct, frozen=True):
     needs_setup: bool = False
     set_aside: str = ""
     """The ref that keeps edits which a crashed turn left behind."""
+    held_missing: str = ""
+    """Why the held edits are not in the workspace, if they are not."""
 
 
 class Edits(Struct, frozen=True):
@@ -60,8 +62,11 @@ class Workspace(Protocol):
     def seal(self, message: str) -> Sealed | None:
         """Commit the reviewed edits without moving the branch. None: there is nothing to commit."""
 
-    def publish(self, sealed: Sealed) -> None:
-        """Move the branch to the commit. Safe to repeat, on any worker, and without `open`."""
+    def publish(self, sealed: Sealed) -> bool:
+        """Put the commit on the branch. False: the branch has other new commits too.
+
+        Safe to repeat, on any worker, and without `open`.
+        """
 
     def hold(self) -> str:
         """Keep unvalidated edits for the next turn. Returns what to pass to its `open`."""

@@ -38,6 +38,7 @@ def build_request(
     turn_key: str,
     allowance: Allowance,
     set_aside: str = "",
+    held_missing: str = "",
 ) -> dict[str, Any]:
     spec, journal = goal.spec, goal.journal
     failure, answered = journal.failure, len(journal.messages) - goal.state.unanswered
@@ -58,6 +59,7 @@ def build_request(
         },
         "verified": [{"todo": each.about, "summary": each.text} for each in journal.verified],
         "unfinished": journal.unfinished.text if journal.unfinished else "",
+        "held_missing": held_missing,
         "last_failure": failure and {"summary": failure.about, "output": failure.text},
         "set_aside": set_aside or (failure.ref if failure else ""),
         "accept_output": journal.gap if goal.state.phase is Phase.CLOSE_GAP else "",

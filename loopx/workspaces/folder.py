@@ -75,7 +75,7 @@ class FolderWorkspace:
         self.close()
         return None
 
-    def publish(self, sealed: Sealed) -> None:
+    def publish(self, sealed: Sealed) -> bool:
         raise WorkspaceError(
             f"Commit {sealed.commit} has no branch to go to, as the goal now works in a plain "
             "folder. Put its workspace and isolation back as they were."

@@ -48,6 +48,8 @@ class Git:
     runner: Runner
     cwd: Path
     variables: Mapping[str, str] = field(default_factory=dict)
+    strict: bool = False
+    """Whether a warning is a failure."""
 
     def using(self, **variables: str | Path) -> "Git":
         added = {name: str(value) for name, value in variables.items()}
@@ -68,7 +70,7 @@ class Git:
             on_stderr=errors.extend,
             stoppable=False,
         )
-        if finished.ok:
+        if finished.ok and not (self.strict and errors):
             return os.fsdecode(bytes(output)).removesuffix("\n")
         self.runner.ensure_held()
         name = f"git {arguments[0]}"
@@ -79,7 +81,7 @@ class Git:
         if finished.ending is Ending.NOT_STARTED:
             raise WorkspaceError(f"git could not start: {finished.output}. Is it installed?")
         said = without_credentials(printable(errors.decode(errors="replace")).strip())
-        failure = GitRefused if finished.code > 0 else WorkspaceError
+        failure = GitRefused if finished.code >= 0 else WorkspaceError
         raise failure(f"{name} failed: {tail(said, 1500) or f'status {finished.code}'}")
 
     def attempt(self, *arguments: str) -> str | None:

@@ -1,14 +1,13 @@
 """Puts a sealed commit on the goal's branch."""
 
-import re
-
 from loopx.errors import WorkspaceError
 from loopx.model.workspace import Sealed
 from loopx.workspaces.git import GitRefused
-from loopx.workspaces.repository import HELD_TRAILER, TURN_TRAILER, Repository
+from loopx.workspaces.repository import TURN_TRAILER, Repository
 
 
-def publish(repository: Repository, sealed: Sealed) -> None:
+def publish(repository: Repository, sealed: Sealed) -> bool:
+    """Whether the branch now ends at this very commit."""
     tip = repository.tip()
     if repository.resolve(sealed.commit) is None:
         repository.fetch_kept()
@@ -20,10 +19,13 @@ def publish(repository: Repository, sealed: Sealed) -> None:
     try:
         _advance(repository, sealed, tip)
     except GitRefused:
-        if (moved := repository.tip()) == tip:
+        expected, tip = tip, repository.tip()
+        if tip == expected:
             raise
-        _advance(repository, sealed, moved)
-    _drop_spent_refs(repository, sealed)
+        _advance(repository, sealed, tip)
+    own_ref = f"{repository.kept_refs}/sealed/{sealed.commit[:12]}"
+    repository.drop([own_ref, *repository.superseded_by(sealed.commit)])
+    return tip in (None, sealed.parent, sealed.commit)
 
 
 def _advance(repository: Repository, sealed: Sealed, tip: str | None) -> None:
@@ -54,11 +56,3 @@ def _merge(repository: Repository, sealed: Sealed, tip: str) -> str:
 
 def _turn_of(repository: Repository) -> str:
     return f"{TURN_TRAILER}: {repository.location.goal_id}/"
-
-
-def _drop_spent_refs(repository: Repository, sealed: Sealed) -> None:
-    names = [f"sealed/{sealed.commit[:12]}"]
-    message = repository.git("cat-file", "commit", sealed.commit)
-    if held := re.search(rf"^{HELD_TRAILER}: ([0-9a-f]{{12}})\Z", message, re.MULTILINE):
-        names.append(f"held/{held[1]}")
-    repository.drop([f"{repository.kept_refs}/{name}" for name in names])

@@ -1,6 +1,7 @@
 """Commits and refs: in the user's repository, or in a private copy of a remote one."""
 
 import os
+import re
 import time
 from abc import ABC, abstractmethod
 from contextlib import suppress
@@ -24,6 +25,7 @@ class Repository(ABC):
         self.runner = runner
         self.branch_ref = f"refs/heads/{location.branch}"
         self.kept_refs = f"refs/loopx/{location.goal_id}"
+        self._trees: dict[str, str] = {}
 
     @cached_property
     def git_dir(self) -> Path:
@@ -68,18 +70,27 @@ class Repository(ABC):
             with suppress(GitRefused):  # A leftover ref does no harm.
                 self.git("update-ref", "--stdin", stdin=lines.encode())
 
-    def kept(self, group: str, *filters: str) -> list[str]:
+    def kept(self, group: str) -> list[str]:
         pattern = f"{self.kept_refs}/{group}"
-        return self.git("for-each-ref", "--format=%(refname)", *filters, pattern).splitlines()
+        return self.git("for-each-ref", "--format=%(refname)", pattern).splitlines()
+
+    def superseded_by(self, commit: str) -> list[str]:
+        """The ref of the held edits that this commit's turn started from, if any."""
+        message = self.git("cat-file", "commit", commit)
+        held = re.findall(rf"^{HELD_TRAILER}: ([0-9a-f]{{12}})\Z", message, re.MULTILINE)
+        return [f"{self.kept_refs}/held/{name}" for name in held]
 
     def resolve(self, name: str) -> str | None:
         return self.git.attempt("rev-parse", "--verify", "--end-of-options", f"{name}^{{commit}}")
 
     def tree_of(self, commit: str) -> str:
-        return self.git("rev-parse", "--verify", f"{commit}^{{tree}}")
+        if commit not in self._trees:
+            self._trees[commit] = self.git("rev-parse", "--verify", f"{commit}^{{tree}}")
+        return self._trees[commit]
 
     def contains(self, tip: str, commit: str) -> bool:
-        return self.git.attempt("merge-base", "--is-ancestor", commit, tip) is not None
+        ask = ("merge-base", "--is-ancestor", commit, tip)
+        return tip == commit or self.git.attempt(*ask) is not None
 
     def commit(self, tree: str, message: str, *parents: str) -> str:
         links = (word for parent in parents for word in ("-p", parent))

@@ -56,6 +56,11 @@ class Progress(Struct):
     def never_committed(self) -> set[str]:
         return set(map(os.fsdecode, self.made | self.copied))
 
+    @property
+    def held_line(self) -> str:
+        """Ends the message of a commit that replaces the held edits."""
+        return f"\n{HELD_TRAILER}: {self.held[:12]}" if self.held else ""
+
 
 class GitWorkspace:
     def __init__(self, location: Location, spec: GoalSpec, turn_key: str, runner: Runner) -> None:
@@ -77,11 +82,9 @@ class GitWorkspace:
         self._take_back_host_commits()
         tip = self._repository.tip() or self._start_branch()
         self._repository.fetch_kept()
-        self._repository.drop(self._repository.kept("sealed", f"--merged={tip}"))
         rescued = self._rescue(tip)
         found = self._with_held(tip, held) if held else None
-        if held and not found:
-            rescued = self._set_held_aside(held) or rescued
+        missing = self._give_up_held(held) if held and not found else ""
 
         progress = self._progress
         progress.turn_key, progress.tip, progress.held = self._turn_key, tip, held if found else ""
@@ -92,7 +95,7 @@ class GitWorkspace:
         needs_setup = bool(self._spec.setup) and progress.setup != self._setup_digest
         if not needs_setup:
             self._begin_work()
-        return Opening(needs_setup, rescued)
+        return Opening(needs_setup, rescued, missing)
 
     @files.plain_errors()
     def finish_setup(self) -> None:
@@ -118,7 +121,9 @@ class GitWorkspace:
         self._take_back_host_commits()
         if not self._worktree.exists():
             self._restore()
-        protected = self._protection.restore()
+        if self._spec.protect:
+            self._worktree.unlock_folders()
+        protected = self._protection.restore() + self._worktree.stash_submodule_edits()
         progress.reviewed = self._worktree.snapshot(progress.never_committed)
         self._worktree.detach(progress.tip)
         self._enter(Phase.REVIEWED)
@@ -130,10 +135,8 @@ class GitWorkspace:
         if tree == self._repository.tree_of(progress.tip):
             self._enter(Phase.IDLE)
             return None
-        trailers = f"{TURN_TRAILER}: {self._location.goal_id}/{progress.turn_key}"
-        if progress.held:
-            trailers += f"\n{HELD_TRAILER}: {progress.held[:12]}"
-        text = f"{printable(message).strip() or 'Validated turn'}\n\n{trailers}"
+        trailer = f"{TURN_TRAILER}: {self._location.goal_id}/{progress.turn_key}"
+        text = f"{printable(message).strip() or 'Validated turn'}\n\n{trailer}{progress.held_line}"
         commit = progress.sealed or self._repository.commit(tree, text, progress.tip)
         diff = history.describe(self._repository, progress.tip, commit)
         self._repository.keep(f"sealed/{commit[:12]}", commit)
@@ -142,15 +145,17 @@ class GitWorkspace:
         return Sealed(commit, progress.tip, diff)
 
     @files.plain_errors()
-    def publish(self, sealed: Sealed) -> None:
-        publishing.publish(self._repository, sealed)
+    def publish(self, sealed: Sealed) -> bool:
+        return publishing.publish(self._repository, sealed)
 
     @files.plain_errors()
     def hold(self) -> str:
         progress, tree = self._progress, self._reviewed_tree()
         commit = ""
         if tree != self._repository.tree_of(progress.tip):
-            message = f"Unvalidated edits, held after turn {progress.turn_key}"
+            message = (
+                f"Unvalidated edits, held after turn {progress.turn_key}\n{progress.held_line}"
+            )
             commit = self._repository.commit(tree, message, progress.tip)
             self._repository.keep(f"held/{commit[:12]}", commit)
         self._enter(Phase.IDLE)
@@ -241,15 +246,17 @@ class GitWorkspace:
         parent = repository.resolve(f"{held}^")
         if parent is None:
             return None
-        repository.drop([ref for ref in repository.kept("held") if not ref.endswith(held[:12])])
+        repository.drop(repository.superseded_by(held))
         return repository.tree_of(held) if parent == tip else repository.replay(held, tip)
 
-    def _set_held_aside(self, held: str) -> str:
+    def _give_up_held(self, held: str) -> str:
+        """Says why, and where they are."""
         if self._repository.resolve(held) is None:
-            return ""
+            ref = f"{self._repository.kept_refs}/held/{held[:12]}"
+            return f"they never reached this repository; the worker that made them has {ref}"
         ref = self._repository.keep(f"aside/held-{held[:12]}", held)
         self._repository.drop(self._repository.kept(f"held/{held[:12]}"))
-        return ref
+        return f"they conflict with newer commits on the branch, and are kept at {ref}"
 
     def _restore(self) -> None:
         """Make the files what the turn found."""

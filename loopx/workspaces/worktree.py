@@ -8,11 +8,12 @@ import os
 import shutil
 import stat
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
 from loopx.errors import WorkspaceError
-from loopx.workspaces import files
+from loopx.workspaces import files, submodules
 from loopx.workspaces.git import Git, GitRefused, name_list
 from loopx.workspaces.repository import Repository
 
@@ -64,27 +65,33 @@ class Worktree:
 
     def snapshot(self, leave: Iterable[str]) -> str:
         """The files as a tree, less caches, ignored files and the untracked ones to `leave`."""
-        left = set(leave)
-        try:
-            return self._snapshot(left)
-        except GitRefused:
-            self._make_readable()
-            return self._snapshot(left)
+        self._unlock_top()
+        return self._snapshot(set(leave))
 
     def reset(self, tree: str, leave: Iterable[str]) -> None:
         """Make the files equal to the tree."""
         left = set(leave)
+        self._unlock_top()
+        self.stash_submodule_edits()
         # Putting a `.gitignore` back can reveal more to remove.
         for _ in range(5):
             if self.snapshot(left) == tree:
                 break
-            self._git("read-tree", "--reset", "-u", tree)
+            self._read_tree(tree)
         else:
-            self._git("read-tree", "--reset", "-u", tree)
+            self._read_tree(tree)
         self._runner.ensure_held()
         for name in sorted(self._nested, reverse=True):
             if (self.top / name).is_dir() and os.listdir(self.top / name) == [".git"]:
                 files.remove(self.top / name)
+
+    def unlock_folders(self) -> None:
+        """So that nothing which a snapshot would take is hidden from view."""
+        self._unlock_top()
+        self._others()
+
+    def stash_submodule_edits(self) -> tuple[str, ...]:
+        return submodules.stash_edits(self._git)
 
     def detach(self, commit: str) -> None:
         """Give the host a healthy git: a detached HEAD, a clean index, nothing half done."""
@@ -115,8 +122,12 @@ class Worktree:
             if action.startswith(making) and not action.endswith("Fast-forward")
         }
 
+    def _read_tree(self, tree: str) -> None:
+        self._past_locks("read-tree", "--reset", "-u", tree)
+        submodules.follow_index(self._git)
+
     def _snapshot(self, leave: set[str]) -> str:
-        self._git("add", "--update", "--", ":(exclude,glob)**/__pycache__/**")
+        self._past_locks("add", "--update", "--", ":(exclude,glob)**/__pycache__/**")
         folders = tuple(name for name in leave if name.endswith("/"))
         entered: set[str] = set()
         while True:
@@ -130,11 +141,24 @@ class Worktree:
         new += (name + _PLACEHOLDER for name in entered)
         if new:
             update = ("update-index", "--add", "--remove", "--replace", "-z", "--stdin")
-            self._git(*update, stdin=name_list(new))
+            self._past_locks(*update, stdin=name_list(new))
         return self._git("write-tree")
 
     def _others(self) -> list[str]:
-        return self._git.names("ls-files", "--others", "--exclude-standard", *_SKIP_CACHES)
+        listing = ("ls-files", "-z", "--others", "--exclude-standard", *_SKIP_CACHES)
+        return self._past_locks(*listing).split("\0")[:-1]
+
+    def _past_locks(self, *arguments: str, stdin: bytes = b"") -> str:
+        """At a locked file or folder, git fails, or else skips it with a warning."""
+        try:
+            return replace(self._git, strict=True)(*arguments, stdin=stdin)
+        except GitRefused:
+            self._make_readable()
+            return self._git(*arguments, stdin=stdin)
+
+    def _unlock_top(self) -> None:
+        self._runner.ensure_held()
+        files.make_folders(self._own, self.top.name)
 
     def _enter(self, repositories: set[str]) -> None:
         """Git lists a nested repository's files only once the index has an entry inside it."""
@@ -143,7 +167,7 @@ class Worktree:
         self._git("update-index", "-z", "--index-info", stdin=name_list(entries))
 
     def _make_readable(self) -> None:
-        """Git gives up at a file that it may not read, or at a pipe where a file was."""
+        """Git gives up at a file or folder that is locked, or at a pipe where a file was."""
 
         def unlock(folder: str) -> bool:
             files.make_folders(self.top, folder)

@@ -1,4 +1,5 @@
 import itertools
+import json
 import subprocess
 
 from loopx.hosts.leash import Leash
@@ -55,3 +56,44 @@ class Project:
 
     def changed(self):
         return self.sh("git diff --name-only main loopx/g").splitlines()
+
+    def goal(self, host, **fields):
+        """The goal `g`, with one todo `t`. Its host leaves each prompt in `prompt`."""
+        return {
+            "id": "g",
+            "objective": "Work",
+            "workspace": str(self.repo),
+            "host": {"command": f"cat >{self.root}/prompt; {host}"},
+            "accept": "true",
+            "todos": [{"id": "t", "text": "Do it"}],
+            **fields,
+        }
+
+    def prompt(self):
+        return (self.root / "prompt").read_text()
+
+    def refuse_pushes(self):
+        """Returns what lets the remote take them again."""
+        hook = self.root / "remote.git/hooks/pre-receive"
+        hook.parent.mkdir(exist_ok=True)
+        hook.write_text(
+            f"#!/bin/sh\ntest -e {self.root}/prompt || exit 0\necho Read-only today; exit 1\n"
+        )
+        hook.chmod(0o755)
+        return hook.unlink
+
+    def pushed(self):
+        return self.sh("git -C ../remote.git diff --name-only main loopx/g").splitlines()
+
+
+def says(**result):
+    return f"echo '{json.dumps(result)}' >\"$LOOPX_RESULT\""
+
+
+def answer_gate(worker, answer="approve"):
+    (gate,) = worker.client.gates("g")
+    getattr(worker.client, answer)("g", gate["id"])
+
+
+def turns(worker):
+    return [event for event in worker.client.history("g") if event["kind"] == "turn"]

@@ -165,7 +165,8 @@ def test_a_conflict_loses_nothing_and_ends_when_the_person_merges(project):
         workspace.publish(sealed)
     project.sh(f"git merge -s ours {sealed.commit}")
     workspace.publish(sealed)
-    assert project.sh(f"git show {project.turn().open(held).set_aside}:src/app.py") == "held"
+    ref = project.turn().open(held).held_missing.split()[-1]
+    assert project.sh(f"git show {ref}:src/app.py") == "held"
 
 
 def test_a_subfolder_is_worked_on_and_protected_in_the_worktree(project):

@@ -104,7 +104,7 @@ def chores(facts: _QuotaDecisionPreparation) -> Iterator[Blocker]:
     if (writeback := state.writeback) is not None:
         if any(gate.cause is GateCause.WRITEBACK for gate in goal.gates):
             return
-        reason = f"validated work has yet to reach the branch: {one_line(writeback.error)}"
+        reason = f"validated work has yet to reach the branch: {one_line(writeback.error, 400)}"
         if writeback.retry_at > facts.now:
             yield _timer("writeback", reason, goal, writeback.retry_at)
         else:

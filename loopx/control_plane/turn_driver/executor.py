@@ -18,7 +18,7 @@ from loopx.model.spec import Command
 from loopx.model.text import command_line, one_line
 from loopx.model.turn import LoopXTurnResultKind as Kind
 from loopx.model.turn import Outcome, Turn, Writeback
-from loopx.model.workspace import Edits, Workspace
+from loopx.model.workspace import Edits, Opening, Workspace
 
 _HOST_ROUTES = (
     LoopXTurnRoute.READY_FOR_HOST,
@@ -59,8 +59,8 @@ class Ports(Checks, Protocol):
     def start(self) -> bool:
         """Make the start known to the ledger. False if the turn must not start after all."""
 
-    def run_host(self, set_aside: str) -> HostReport:
-        """`set_aside` is where a crashed turn's edits were put just now."""
+    def run_host(self, opening: Opening) -> HostReport:
+        """The host is told what became of earlier turns' edits."""
 
     def record_verdict(self, outcome: Outcome) -> None: ...
 
@@ -80,13 +80,14 @@ def execute_turn(claim: Claim, ports: Ports) -> Outcome:
         result=report.result,
         usage=report.usage,
         trouble=report.trouble,
-        set_aside=prepared,
+        set_aside=prepared.set_aside,
         host_version=report.version,
         conversation=report.conversation,
     )
     try:
-        outcome = _judge(claim, report, outcome, ports.workspace.review(), ports)
-        return _keep_edits(claim, outcome, ports)
+        edits = ports.workspace.review()
+        outcome = _judge(claim, report, outcome, edits, ports)
+        return _keep_edits(claim, _with_losses(claim, outcome, prepared, edits), ports)
     except Stopped:
         return _hold_quietly(_stopped(outcome, ports.stop_reason), ports.workspace)
     except LeaseLost:
@@ -101,7 +102,7 @@ def execute_acceptance(claim: Claim, ports: Ports) -> Outcome:
     prepared = _prepare(claim, ports, held="")
     if isinstance(prepared, Outcome):
         return prepared
-    outcome = Outcome(Kind.HOST_FAILURE, reached_host=False, set_aside=prepared)
+    outcome = Outcome(Kind.HOST_FAILURE, reached_host=False, set_aside=prepared.set_aside)
     try:
         check = ports.check("accept", claim.goal.spec.accept)
     except Stopped:
@@ -117,21 +118,24 @@ def execute_writeback(claim: Claim, pending: Writeback, ports: Ports) -> Outcome
     outcome = pending.outcome
     try:
         if outcome.sealed is None and outcome.held:
-            ports.workspace.open(outcome.held)
+            if why := ports.workspace.open(outcome.held).held_missing:
+                _close_quietly(ports.workspace)
+                raise WorkspaceError(f"The validated edits cannot be committed: {why}.")
             ports.workspace.review()
     except (WorkspaceError, LeaseLost) as error:
         return replace(outcome, writeback_error=str(error))
     return _write_back(claim, outcome, ports)
 
 
-def _prepare(claim: Claim, ports: Ports, held: str) -> str | Outcome:
-    """Open and set up the workspace. Returns where leftovers went, or why the turn is over."""
+def _prepare(claim: Claim, ports: Ports, held: str) -> Opening | Outcome:
+    """Open and set up the workspace. An outcome says why the turn is over."""
     unstarted = Outcome(Kind.HOST_FAILURE, reached_host=False)
     setup = claim.goal.spec.setup
     try:
         opening = ports.workspace.open(held)
         if opening.needs_setup:
             if setup is not None and not (check := ports.check("setup", setup)).passed:
+                _close_quietly(ports.workspace)
                 problem = f"setup failed: {command_line(setup)}: {one_line(check.last_line)}"
                 trouble = Trouble(problem, f"See all of it with `loopx logs {claim.goal.id}`")
                 return _troubled(replace(unstarted, detail=check.transcript), trouble)
@@ -140,12 +144,13 @@ def _prepare(claim: Claim, ports: Ports, held: str) -> str | Outcome:
             ports.workspace.close()
             return _troubled(unstarted, found)
     except Stopped:
+        _close_quietly(ports.workspace)
         return _stopped(unstarted, ports.stop_reason)
     except LeaseLost:
         return _stopped(unstarted, StopReason.LEASE_LOST)
     except WorkspaceError as error:
         return _troubled(unstarted, Trouble(one_line(str(error), 400), "Then try again"))
-    return opening.set_aside
+    return opening
 
 
 def _judge(
@@ -167,6 +172,22 @@ def _judge(
     return validate(claim.goal, claim.turn, claim.todo_validate, outcome, edits, ports)
 
 
+def _with_losses(claim: Claim, outcome: Outcome, opening: Opening, edits: Edits) -> Outcome:
+    """Paid edits that are no longer in the workspace are named in the turn's summary."""
+    if claim.turn.action is Action.REPLY:
+        return outcome
+    notes = []
+    if opening.held_missing:
+        notes.append(f"(started without an earlier turn's edits: {opening.held_missing})")
+    if edits.protected and outcome.kind is not Kind.VALIDATION_FAILED:
+        notes.append(
+            f"(protected files were restored: {one_line(', '.join(edits.protected), 200)})"
+        )
+    return (
+        replace(outcome, summary=" ".join([outcome.summary, *notes]).strip()) if notes else outcome
+    )
+
+
 def _keep_edits(claim: Claim, outcome: Outcome, ports: Ports) -> Outcome:
     """Validated edits go to the branch, refused ones aside, and the rest wait for a later turn."""
     refused = outcome.kind in _REFUSED and outcome.stopped is None
@@ -184,7 +205,8 @@ def _write_back(claim: Claim, outcome: Outcome, ports: Ports) -> Outcome:
             outcome = replace(outcome, sealed=ports.workspace.seal(_message(claim, outcome)))
         if outcome.sealed is not None:
             ports.record_verdict(outcome)
-            ports.workspace.publish(outcome.sealed)
+            if not ports.workspace.publish(outcome.sealed) and outcome.accepted:
+                outcome = replace(outcome, accepted=None)  # It passed on other files than these.
     except (WorkspaceError, LeaseLost) as error:
         failed = replace(outcome, writeback_error=str(error))
         return failed if failed.sealed else _hold_quietly(failed, ports.workspace)

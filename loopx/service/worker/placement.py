@@ -12,6 +12,7 @@ from loopx.model.fleet import Worker
 from loopx.model.goal import Goal
 from loopx.model.host import Trouble
 from loopx.model.text import digest
+from loopx.model.turn import Writeback
 from loopx.service.worker.presence import Presence
 from loopx.settings import Settings
 from loopx.state.surroundings import live_workers
@@ -52,6 +53,14 @@ def other_site(presence: Presence, needs: tuple[str, ...], tried: Sequence[str])
     workers = live_workers(presence.store)
     able = [worker for worker in workers if worker.offers(needs) and worker.site not in ruled_out]
     return min(able, key=_load).site if able else None
+
+
+def writeback_site(presence: Presence, pending: Writeback) -> str | None:
+    """Once a retry has failed, the site that did the work, which may have the only copy of it."""
+    site = pending.turn.site
+    if pending.failures < 2 or site == presence.me.site:
+        return None
+    return site if any(worker.site == site for worker in live_workers(presence.store)) else None
 
 
 def _load(worker: Worker) -> tuple[float, float]:

@@ -25,7 +25,7 @@ from loopx.model.spec import Command, TodoSpec
 from loopx.model.text import command_line, head, id_for_text, one_line, printable, tail
 from loopx.model.turn import Chore, Outcome
 from loopx.model.units import Millis, format_duration
-from loopx.model.workspace import Workspace
+from loopx.model.workspace import Opening, Workspace
 from loopx.service.prompt import build_request
 from loopx.service.worker.hold import Hold
 from loopx.service.worker.presence import Presence
@@ -96,7 +96,8 @@ class TurnPorts:
         ending = _describe(finished, timeout)
         log.write(source, f"[{ending}]\n".encode())
         output = tail(printable(redact(finished.output)).strip(), CHECK_OUTPUT_CHARS)
-        last_line = f"{one_line(output.rpartition(chr(10))[2], 200)} ({ending})".strip()
+        said = one_line(output.rpartition("\n")[2], 200)
+        last_line = f"{said} ({ending})" if said else ending
         return Check(finished.ok, "\n".join(filter(None, (line, output, f"[{ending}]"))), last_line)
 
     def start(self) -> bool:
@@ -108,8 +109,8 @@ class TurnPorts:
             return False
         return self.stop_reason is None
 
-    def run_host(self, set_aside: str) -> HostReport:
-        call, began = self._call(set_aside), leash.now()
+    def run_host(self, opening: Opening) -> HostReport:
+        call, began = self._call(opening), leash.now()
         self.reached_host = True
         try:
             report = host_for(call.spec.kind).run(call)
@@ -135,7 +136,7 @@ class TurnPorts:
                 return None
         return program
 
-    def _call(self, set_aside: str) -> HostCall:
+    def _call(self, opening: Opening) -> HostCall:
         goal, turn, hold = self._claim.goal, self._claim.turn, self._hold
         lane = WorkLane(turn.action, "", turn.todo_id, turn.rung, uses_fallback=turn.uses_fallback)
         request = build_request(
@@ -145,7 +146,8 @@ class TurnPorts:
             self._preferences,
             turn_key=turn.key,
             allowance=turn.allowance,
-            set_aside=set_aside,
+            set_aside=opening.set_aside,
+            held_missing=opening.held_missing,
         )
         journal = goal.journal
         resumes = journal.conversation_for == conversation_key(goal, turn)

@@ -119,12 +119,13 @@ class Visit:
 
     def _act(self, decision: Decision, change: Change) -> Shown | None:
         """None: it could not be done, and `change` has a mark that says why."""
+        pending = self._goal.state.writeback if decision.chore and not self._tried else None
+        if pending and (site := placement.writeback_site(self._presence, pending)):
+            return self._pass_to(site)
         needs = decision.lane.needs if decision.lane else ()
         if (trouble := self._obstacle(decision, needs)) is not None:
             if site := placement.other_site(self._presence, needs, self._tried):
-                tried = [*self._tried, self._presence.me.site]
-                alarms.forward(self._presence.store, self._alarm, site, tried)
-                return _skipped(self._goal.id, "passed_to_another_worker")
+                return self._pass_to(site)
             marks.mark_unhealthy(change, trouble, self._goal.state.health)
             return None
         provider = self._goal.spec.quota.provider
@@ -132,6 +133,11 @@ class Visit:
             self._goal.state.health = None
             return self._ask_then_run(provider, decision, change)
         return self._run(decision, self._snapshot, change)
+
+    def _pass_to(self, site: str) -> Shown:
+        tried = [*self._tried, self._presence.me.site]
+        alarms.forward(self._presence.store, self._alarm, site, tried)
+        return _skipped(self._goal.id, "passed_to_another_worker")
 
     def _obstacle(self, decision: Decision, needs: tuple[str, ...]) -> Trouble | None:
         me, pending = self._presence.me, self._goal.state.writeback
