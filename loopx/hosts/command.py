@@ -22,6 +22,10 @@ from loopx.model.text import one_line
 
 _NO_COMMAND = Trouble("The host has no command", "Set host.command in the goal")
 _FIX = "Install it or make it executable on this worker, or correct host.command"
+_FIX_IN_WORKSPACE = (
+    "It must be executable in the goal's workspace, and committed if that is a git repository. A"
+    ' goal with no workspace gets an empty folder: add workspace = "." to use the goal file\'s own'
+)
 _TURN_FIELDS = ("goal_id", "todo_id", "turn_key", "action")
 
 
@@ -138,7 +142,8 @@ def _report(
 def _missing(command: Command, env: Mapping[str, str], cwd: Path | None) -> Trouble | None:
     if (program := missing_program(command, env, cwd)) is None:
         return None
-    return Trouble(f'The host\'s program "{one_line(program)}" is missing or not executable', _FIX)
+    fix = _FIX_IN_WORKSPACE if "/" in program and not os.path.isabs(program) else _FIX
+    return Trouble(f'The host\'s program "{one_line(program)}" is missing or not executable', fix)
 
 
 def _never_started(command: Command, finished: Finished) -> bool:

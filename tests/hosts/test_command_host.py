@@ -148,6 +148,11 @@ def test_a_missing_program_is_trouble(turn, command):
     assert not report.failure
 
 
+def test_a_missing_script_is_said_to_be_looked_for_in_the_workspace(turn):
+    assert 'workspace = "."' in run(turn, "./absent.sh").trouble.fix
+    assert "Install it" in run(turn, "no-such-agent").trouble.fix
+
+
 @pytest.mark.parametrize("command", ["./agent.sh", ("./agent.sh",)])
 def test_a_missing_interpreter_is_trouble(turn, command):
     script(turn, "#!/no/such/interpreter\n")
