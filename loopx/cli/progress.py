@@ -24,18 +24,22 @@ class Progress:
         self._stream = stream
         self._id_width = max(map(len, goal_ids))
         self._last_state: dict[str, str] = {}
+        self._last_event: dict[str, str] = {}
 
     def note(self, *lines: str) -> None:
         say(*lines, to=self._stream)
 
     def event(self, goal_id: str, event: Document) -> None:
         what, text = wording.describe_event(event)
+        self._last_event[goal_id] = what
         failed = wording.is_failure(event)
         self._line(goal_id, what, text, "red" if failed else _COLOURS.get(what, ""))
         if failed:
-            self.note(*excerpt(event.get("detail") or "", _FAILURE_LINES, " " * 10))
+            self.note(*excerpt(wording.failure_detail(event), _FAILURE_LINES, " " * 10))
         elif what == "gate opened":
             self.note(" " * 10 + wording.command("gate", "approve", goal_id, event["gate_id"]))
+        elif what == "unhealthy":
+            self.note(" " * 10 + wording.command("why", goal_id))
 
     def update(self, rows: Iterable[Document]) -> None:
         """Say when a turn starts, and when a goal begins to wait for something new."""
@@ -46,8 +50,9 @@ class Progress:
                 state = re.sub(r"\(.*\)|[0-9]+", "", row["reason"])  # Not again for each poll.
             else:
                 continue
-            if self._last_state.get(row["id"]) != state:
-                self._last_state[row["id"]] = state
+            is_new = self._last_state.get(row["id"]) != state
+            self._last_state[row["id"]] = state
+            if is_new and self._last_event.get(row["id"]) != row["standing"]:  # Else it was said.
                 self._line(row["id"], row["standing"], activity(row), "")
 
     def _line(self, goal_id: str, what: str, text: str, colour: str) -> None:

@@ -23,7 +23,7 @@ def history(call: Call) -> Answer:
     for event, row in zip(events, rows, strict=True):
         lines.append(row)
         if wording.is_failure(event):
-            lines += excerpt(event.get("detail") or "", _FAILURE_LINES)
+            lines += excerpt(wording.failure_detail(event), _FAILURE_LINES)
     return Answer(events, lines)
 
 
@@ -36,7 +36,9 @@ def logs(call: Call) -> Answer:
     for chunk in chunks:
         if heading != (chunk["turn_key"], chunk["source"]):
             heading = (chunk["turn_key"], chunk["source"])
-            say("\n" * line_is_open + f"--- turn {wording.turn_number(heading[0])}: {heading[1]}")
+            # Acceptance can run by itself, and is then no turn.
+            turn = "" if heading[1] == "accept" else f"turn {wording.turn_number(heading[0])}: "
+            say("\n" * line_is_open + f"--- {turn}{heading[1]}")
             line_is_open = False
         if text := printable(chunk["text"]):
             print(text, end="", flush=True)

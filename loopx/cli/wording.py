@@ -104,6 +104,12 @@ def is_failure(event: Document) -> bool:
     return event["kind"] == "accept_failed" or event.get("result_kind") in _FAILURES
 
 
+def failure_detail(event: Document) -> str:
+    """The output behind a failure, unless the event's own line has said it all."""
+    detail = one_line(event.get("detail") or "", 1000)
+    return event["detail"] if detail not in describe_event(event)[1] else ""
+
+
 def command(*words: str) -> str:
     return shlex.join(("loopx", *words))
 

@@ -74,7 +74,7 @@ def build_request(
         ],
         "allowance": allowance_document(allowance),
     }
-    return {**request, "prompt": _template().render(request)}
+    return {**request, "prompt": _template().render(request, host_kind=spec.host.kind)}
 
 
 def next_prompt(ledger: Ledger, goal_id: str) -> str:

@@ -100,6 +100,24 @@ def test_adding_says_whether_a_goal_is_new_edited_or_the_same(loopx, tmp_path):
     assert "No worker is running" in said[0]
 
 
+def test_only_a_command_host_is_told_to_write_its_result_to_a_file(loopx, tmp_path):
+    agent = goal_file(tmp_path, "agent", host={"kind": "claude"})
+    loopx("goal", "add", goal_file(tmp_path), agent)
+
+    assert "LOOPX_RESULT" in loopx("goal", "show", "docs", "--prompt").out
+    assert "LOOPX_RESULT" not in loopx("goal", "show", "agent", "--prompt").out
+
+
+def test_history_quotes_a_failure_only_if_that_adds_to_its_line(loopx, worker, tmp_path):
+    once = {"quota": {"turns": 1}}
+    garbled = goal_file(tmp_path, "garbled", "echo { > $LOOPX_RESULT", **once)
+    loopx("goal", "add", garbled, goal_file(tmp_path, validate="false", **once))
+    worker.drain()
+
+    assert loopx("history", "garbled").out.count("is not JSON") == 1
+    assert "validate failed: exit 1\n    | $ false\n" in loopx("history", "docs").out
+
+
 def test_a_goal_is_steered_to_its_end(loopx, worker, tmp_path):
     loopx("goal", "add", goal_file(tmp_path, command="echo working", **GATED))
     assert "Write the docs" in loopx("goal", "show", "docs", "--prompt").out
@@ -120,6 +138,7 @@ def test_a_goal_is_steered_to_its_end(loopx, worker, tmp_path):
     assert {todo["id"]: todo["status"] for todo in shown["todos"]}["index"] == "dropped"
     assert "ship: Looks right" in loopx("history", "docs").out
     assert "--- turn 1: host\nworking\n" in loopx("logs", "docs", "-f").out
+    assert "--- accept\n$ true\n" in loopx("logs", "docs").out
     assert re.search("Acceptance +passed", loopx("report", "docs").out)
     assert loopx("goal", "cancel", "docs").status == 2
     assert loopx("goal", "remove", "docs").status == 0

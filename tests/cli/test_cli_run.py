@@ -113,6 +113,7 @@ def test_it_exits_3_with_a_why_for_each_and_retries_an_unhealthy_goal(fleet, tmp
     first = fleet.loopx("run", *files, **env)
     assert first.returncode == 3
     assert "gpu is complete" in first.stdout
+    assert first.stdout.count("  unhealthy  ") == 1
     for remedy in ("gate approve gated accept", "why gated", "goal retry broken"):
         assert f": loopx {remedy}\n" in first.stdout
 
