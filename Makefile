@@ -6,7 +6,7 @@ EXTRAS = $(shell $(BIN)/python -c "import tomllib; \
 .PHONY: demo test lint chaos bench constraints
 .PRECIOUS: .venv/.extra-%
 
-demo: .venv/.installed
+demo: .venv/.extra-demo
 	.venv/bin/python examples/demo.py
 
 # Outside CI, a machine with no Chromium is told so, and runs all the other tests.
@@ -41,10 +41,6 @@ constraints: | .venv/bin/pip
 		sys.exit('LoopX needs Python 3.11 or later. Name one: make PYTHON=python3.12')"
 	$(PYTHON) -m venv .venv
 
-.venv/.installed: pyproject.toml constraints.txt | .venv/bin/pip
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable .
-	@touch $@
-
 .venv/.extra-%: pyproject.toml constraints.txt | .venv/bin/pip
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[$*]"
-	@touch $@ .venv/.installed
+	@touch $@

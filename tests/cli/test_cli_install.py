@@ -1,6 +1,8 @@
 """LoopX as a newcomer gets it: the demo, a wheel, and a git URL."""
 
+import re
 import shutil
+import subprocess
 import sys
 import sysconfig
 import tomllib
@@ -83,6 +85,14 @@ def test_an_installed_copy_runs_a_goal_beside_a_users_workers_py(fleet, source, 
     assert run.returncode == 0, run.stdout + run.stderr
     assert "died" not in run.stdout
     assert Path((project / "ran-from").read_text()).is_relative_to(prefix)
+
+
+def test_make_demo_installs_the_tool_that_is_its_host():
+    plan = subprocess.check_output(["make", "-Bn", "demo"], cwd=REPOSITORY, text=True)
+    project = tomllib.loads((REPOSITORY / "pyproject.toml").read_text())["project"]
+
+    (extra,) = re.findall(r'--editable "\.\[(\w+)\]"', plan)
+    assert "ruff" in project["optional-dependencies"][extra]
 
 
 def test_the_demo_ends_with_the_goal_complete_and_the_code_changed(fleet, tmp_path):
