@@ -12,6 +12,7 @@ import yaml
 from loopx import Client
 from loopx.contracts.goal import parse_goal
 from tests.support.fleet import REPOSITORY, Fleet
+from tests.support.programs import program
 from tests.support.redis_server import RedisServer
 from tests.support.waiting import wait_for
 from tests.web.programs import start_web
@@ -69,9 +70,10 @@ def test_the_commands_and_programs_of_a_page_run(site, page, tmp_path):
         if elsewhere := [test for start, test in RUN_ELSEWHERE.items() if code.startswith(start)]:
             assert (REPOSITORY / elsewhere[0]).exists()
             continue
-        code = code.replace("http://127.0.0.1:8000", site.address).replace("curl ", "curl -f ")
-        program = [sys.executable, "-c"] if language == "python" else ["sh", "-ec"]
-        ran = site.run([*program, code], cwd=tmp_path)
+        code = code.replace("http://127.0.0.1:8000", site.address)
+        code = re.sub("^curl ", lambda _: f"{program('curl')} --fail ", code, flags=re.M)
+        runner = [sys.executable, "-c"] if language == "python" else ["sh", "-ec"]
+        ran = site.run([*runner, code], cwd=tmp_path)
         assert ran.returncode == 0, f"{code}\n{ran.stdout}\n{ran.stderr}"
 
 

@@ -15,8 +15,8 @@ import pytest
 from loopx.model.units import SECOND, parse_duration
 from loopx.settings import Settings
 from loopx.state.embedded.binary import server_binary
-from tests.deploy.compose_program import compose_program
 from tests.support.fleet import PROGRAMS, REPOSITORY, Fleet
+from tests.support.programs import compose_program
 from tests.support.redis_server import free_port
 from tests.support.waiting import wait_for
 

@@ -3,6 +3,7 @@ import subprocess
 import sys
 
 from tests.support.fleet import CELERY, REPOSITORY, Fleet
+from tests.support.programs import program
 from tests.support.redis_server import RedisServer, free_port
 from tests.support.waiting import wait_for
 
@@ -21,7 +22,7 @@ def test_a_fleet_runs_over_tls_as_the_acl_user_of_the_operators_page(tmp_path):
     rule = re.search("^ACL SETUSER .*", page, re.MULTILINE)[0].split()
     cert, key, port = tmp_path / "cert.pem", tmp_path / "key.pem", free_port()
     request = "req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
-    subprocess.run(["openssl", *request.split(), "-out", cert, "-keyout", key], check=True)
+    subprocess.run([program("openssl"), *request.split(), "-out", cert, "-keyout", key], check=True)
     tls = ("--tls-port", port, "--tls-cert-file", cert, "--tls-key-file", key)
     url = f"rediss://loopx:PASSWORD@127.0.0.1:{port}/0?ssl_ca_certs={cert}"
 

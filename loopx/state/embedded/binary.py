@@ -18,7 +18,7 @@ def server_binary() -> Path:
         if (found := shutil.which(name)) and _is_recent(found):
             return Path(found).absolute()
     try:
-        return _cached_binary()
+        return fetched("redis-server", f">={OLDEST_MAJOR_VERSION}") / "bin" / "redis-server"
     except (OSError, subprocess.SubprocessError) as error:
         reason = getattr(error, "stderr", None) or str(error)
         raise Unavailable(
@@ -37,20 +37,21 @@ def _is_recent(program: str) -> bool:
     return version is not None and int(version[1]) >= OLDEST_MAJOR_VERSION
 
 
-def _cached_binary() -> Path:
+def fetched(package: str, version: str) -> Path:
+    """The folder that a package of conda-forge is installed in."""
     from platformdirs import user_cache_path
 
     cache = user_cache_path("loopx-fleet", ensure_exists=True)
-    prefix = cache / "redis"
-    binary, complete = prefix / "bin" / "redis-server", prefix / ".complete"
-    with (cache / "redis.lock").open("w") as lock:
+    prefix, program = cache / package, Path(__file__).with_name("fetch.py")
+    complete = prefix / ".complete"
+    with (cache / f"{package}.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        if not (complete.exists() and binary.exists()):
-            print(f"Fetching redis-server from conda-forge, once, into {prefix}", file=sys.stderr)
+        if not complete.exists():
+            print(f"Fetching {package} from conda-forge, once, into {prefix}", file=sys.stderr)
             shutil.rmtree(prefix, ignore_errors=True)
             # In a process of its own, as it needs an event loop and leaves threads behind.
             subprocess.run(
-                [sys.executable, "-P", Path(__file__).with_name("fetch.py"), prefix],
+                [sys.executable, "-P", program, f"{package} {version}", prefix],
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
                 text=True,
@@ -58,4 +59,4 @@ def _cached_binary() -> Path:
                 timeout=FETCH_TIMEOUT_SECONDS,
             )
             complete.touch()
-    return binary
+    return prefix

@@ -1,4 +1,4 @@
-"""A program that installs conda-forge's redis-server into the folder that it is given."""
+"""A program that installs a package of conda-forge into a folder: fetch.py SPEC FOLDER."""
 
 import asyncio
 import os
@@ -9,11 +9,11 @@ from tempfile import TemporaryDirectory
 import rattler
 
 
-async def install_server(prefix: Path) -> None:
+async def install(spec: str, prefix: Path) -> None:
     with TemporaryDirectory(dir=prefix.parent) as downloads:
         records = await rattler.solve(
             ["conda-forge"],
-            ["redis-server >=7"],
+            [spec],
             gateway=rattler.Gateway(cache_dir=Path(downloads, "index")),
             virtual_packages=rattler.VirtualPackage.detect(),
         )
@@ -22,5 +22,5 @@ async def install_server(prefix: Path) -> None:
 
 
 if __name__ == "__main__":
-    asyncio.run(install_server(Path(sys.argv[1])))
+    asyncio.run(install(sys.argv[1], Path(sys.argv[2])))
     os._exit(0)  # rattler's native threads can crash an interpreter that is shutting down.
