@@ -2,6 +2,7 @@
 
 import json
 import time
+import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
@@ -102,6 +103,13 @@ class Consumer(consumer.Consumer):
         acknowledge(*args, **kwargs)
         if not isinstance(acknowledge.__self__, Hint):
             self.call_soon(_wake_up)  # The loop may now fetch another command.
+
+    def on_connection_error_after_connected(self, error: Exception) -> None:
+        """A full Redis takes the connection and then refuses it work, so Celery would spin."""
+        # Here, because Celery's logging set-up overrides a filter that is added at start.
+        warnings.filterwarnings("ignore", message=r"\s*In Celery 5.1 we introduced")
+        super().on_connection_error_after_connected(error)
+        time.sleep(2 * RETRY_SECONDS)
 
     def ensure_connected(self, connection: Any) -> Any:
         """Celery's own waits grow to 30 s."""

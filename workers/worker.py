@@ -4,7 +4,6 @@ import logging
 import os
 import socket
 import sys
-import warnings
 from typing import Any
 
 from celery.apps import worker
@@ -23,8 +22,6 @@ class Worker(worker.Worker):
             hostname = f"{self.app.settings.namespace}-{os.getpid()}@{socket.gethostname()}"
         # Workers share all their state through the ledger, and mingling costs a second.
         options.update(without_gossip=True, without_mingle=True)
-        # Celery would advise at every outage to cancel running tasks.
-        warnings.filterwarnings("ignore", message=r"\s*In Celery 5.1 we introduced")
         super().__init__(hostname=hostname, **options)
 
     def on_consumer_ready(self, consumer: Any) -> None:

@@ -1,9 +1,8 @@
 import re
-import subprocess
 import sys
 
+from tests.support.certificates import self_signed
 from tests.support.fleet import CELERY, REPOSITORY, Fleet
-from tests.support.programs import program
 from tests.support.redis_server import RedisServer, free_port
 from tests.support.waiting import wait_for
 
@@ -20,9 +19,7 @@ GOAL = """{"id": "g", "objective": "Greet", "host": {"kind": "command", "command
 def test_a_fleet_runs_over_tls_as_the_acl_user_of_the_operators_page(tmp_path):
     page = (REPOSITORY / "docs" / "operating.md").read_text()
     rule = re.search("^ACL SETUSER .*", page, re.MULTILINE)[0].split()
-    cert, key, port = tmp_path / "cert.pem", tmp_path / "key.pem", free_port()
-    request = "req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
-    subprocess.run([program("openssl"), *request.split(), "-out", cert, "-keyout", key], check=True)
+    (cert, key), port = self_signed(tmp_path), free_port()
     tls = ("--tls-port", port, "--tls-cert-file", cert, "--tls-key-file", key)
     url = f"rediss://loopx:PASSWORD@127.0.0.1:{port}/0?ssl_ca_certs={cert}"
 

@@ -1,7 +1,6 @@
 import os
 import socket
 import ssl
-import subprocess
 import threading
 
 import psutil
@@ -11,6 +10,7 @@ from loopx.hosts import environment, fetch
 from loopx.hosts.probes import probe_command, probe_file, probe_url
 from loopx.model.limits import PROBE_OUTPUT_BYTES
 from tests.monitors.support import Site, respond
+from tests.support.certificates import self_signed
 from tests.support.waiting import wait_for
 
 
@@ -70,9 +70,7 @@ def test_an_http_status_is_a_result_and_no_error(site):
 
 
 def test_https_needs_a_certificate_that_the_worker_trusts(folder, monkeypatch):
-    make = "openssl req -x509 -newkey rsa:2048 -nodes -keyout key -out cert -subj /CN=probe"
-    argv = [*make.split(), "-addext", "subjectAltName=IP:127.0.0.1"]
-    subprocess.run(argv, cwd=folder, check=True, capture_output=True)
+    self_signed(folder)
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     tls.load_cert_chain(folder / "cert", folder / "key")
     monkeypatch.setattr(fetch, "_trust", fetch._trust.__wrapped__)

@@ -1,4 +1,3 @@
-import subprocess
 import urllib.request
 from contextlib import suppress
 
@@ -6,8 +5,8 @@ import psutil
 import pytest
 
 from tests.stack import rig as probes
+from tests.support.certificates import self_signed
 from tests.support.fleet import CELERY, Fleet
-from tests.support.programs import program
 from tests.support.redis_server import RedisServer, free_port
 from tests.support.waiting import wait_for
 
@@ -35,9 +34,7 @@ def test_a_bad_setting_gets_one_line(fleet, flags, env, named):
 
 
 def test_an_acl_user_over_tls_works_and_flower_shows_no_password(tmp_path):
-    cert, key, port, web = tmp_path / "cert", tmp_path / "key", free_port(), free_port()
-    request = "req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
-    subprocess.run([program("openssl"), *request.split(), "-out", cert, "-keyout", key], check=True)
+    (cert, key), port, web = self_signed(tmp_path), free_port(), free_port()
     tls = ("--tls-port", port, "--tls-cert-file", cert, "--tls-key-file", key)
     user = ("--user", "ann", "on", ">hunter2/@", "~*", "&*", "+@all")
     url = f"rediss://ann:hunter2%2F%40@127.0.0.1:{port}/0?ssl_ca_certs={cert}"
