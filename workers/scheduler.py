@@ -28,6 +28,10 @@ class TickScheduler(Scheduler):
         self._push = connect(self.app.settings).register_script(_PUSH_UNLESS_WAITING)
         self._outages = OutageLog(self.app.redis_url)
 
+    def adjust(self, n: float, drift: float = 0) -> float:
+        """Celery wakes 10 ms early and spins until the tick is due, which costs 1% of a core."""
+        return n
+
     def apply_entry(self, entry: Any, producer: object = None) -> None:
         queue = self.app.settings.queue(TICKS)
         try:
