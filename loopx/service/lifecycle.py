@@ -22,8 +22,11 @@ from loopx.state.store import Batch, Conflict
 
 def submit(ledger: Ledger, submitted: Submission, actor: Actor) -> None:
     operation = actor.operation()
-    for _ in attempts(submitted.id):
-        snapshot = ledger.read(submitted.id, archive=True, operation=operation)
+    # Most submissions are new goals, and the commit itself finds out if this one is not.
+    snapshot = Snapshot(submitted.id, ledger.store.recent_now())
+    for attempt in attempts(submitted.id):
+        if attempt:
+            snapshot = ledger.read(submitted.id, archive=True, operation=operation)
         change = Change(snapshot.goal or submission.new_goal(submitted, snapshot.now), snapshot.now)
         if not snapshot.repeated:
             submission.submit(change, snapshot.archive or Archive(), submitted, actor.name)

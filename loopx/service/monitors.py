@@ -23,7 +23,7 @@ from loopx.control_plane.todos.monitors import Observation, Polled
 from loopx.errors import Refused
 from loopx.model.change import Change
 from loopx.model.goal import Archive, Goal, Monitor
-from loopx.model.spec import TodoKind
+from loopx.model.spec import MonitorMode, TodoKind
 from loopx.model.units import format_time
 from loopx.service import inputs
 from loopx.service.explain import plans
@@ -70,7 +70,8 @@ def apply_poll(
 ) -> Polled:
     """A quiet poll leaves the goal asleep, unless it may have been waiting for this very poll."""
     was_overdue, text = is_overdue(monitor, change.now), ""
-    if monitors.is_change(monitor, seen):
+    # Only an on-change monitor passes its own text on, to the todo that it adds.
+    if monitor.spec.mode is MonitorMode.ON_CHANGE and monitors.is_change(monitor, seen):
         known = ledger.definitions(change.goal.id, [monitor.id])
         if monitor.id not in known:
             raise Conflict  # The goal has just been removed.

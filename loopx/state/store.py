@@ -23,6 +23,7 @@ Patience: TypeAlias = Callable[[], bool]
 _LUA_FILES = ("prelude", "records", "alarms", "pools", "topics", "leases", "batch")
 _BRIEF_SECONDS = 1.5
 _RETRY_SECONDS = 0.1
+_CLOCK_TRUSTED_SECONDS = 5
 
 
 class Conflict(Exception):
@@ -80,12 +81,18 @@ class Store:
         self._script = _script(settings, self.keys)
         self._sha = hashlib.sha1(self._script, usedforsecurity=False).hexdigest()
         self._clock_offset: float | None = None
+        self._heard_at = 0.0
 
     def now(self) -> Millis:
         """The server's time, carried forward from its last reply. Workers' clocks may disagree."""
         if self._clock_offset is None:
             return self.run(Batch()).now
         return int(time.monotonic() * SECOND + self._clock_offset)
+
+    def recent_now(self) -> Millis:
+        """For a process with no pulse, whose last reply may be from before its machine slept."""
+        is_recent = abs(time.time() - self._heard_at) < _CLOCK_TRUSTED_SECONDS
+        return self.now() if is_recent else self.run(Batch()).now
 
     def run(self, batch: Batch, patience: Patience | None = None) -> Reply:
         """Raises Conflict or Unavailable. The batch must be safe to send twice."""
@@ -100,7 +107,7 @@ class Store:
                 if not (again and _may_pass(error)):
                     raise unavailable(error, server_url(self.settings)) from None
                 time.sleep(_RETRY_SECONDS)
-        self._clock_offset = now - time.monotonic() * SECOND
+        self._clock_offset, self._heard_at = now - time.monotonic() * SECOND, time.time()
         if outcome == b"conflict":
             raise Conflict
         return Reply(now, results, outcome == b"repeated")
