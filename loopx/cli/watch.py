@@ -76,7 +76,7 @@ class Watch:
     def _tend(self, progress: Progress) -> None:
         progress.note(*self._children.tend())
         if self._worker.last_status == BAD_INPUT and not self._has_joined:
-            raise BadInput(f"The worker refused its settings. Read {self._worker.log}")
+            raise BadInput(f"The worker could not start. The cause is in {self._worker.log}")
         if self._worker.quick_deaths >= _MOST_QUICK_DEATHS:
             raise LoopXError(f"The worker keeps dying as it starts. Read {self._worker.log}")
 

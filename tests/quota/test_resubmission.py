@@ -42,7 +42,7 @@ def test_an_edit_changes_the_source_hash_and_the_decision(ledger):
     assert explain(ledger, "g").action == "stop_until_explicit_resume"
 
 
-def test_a_complete_goal_is_reopened_only_by_new_work(worker, client):
+def test_a_complete_goal_is_reopened_by_new_work_and_not_by_a_new_budget(worker, client):
     client.submit(scripted(todos=[{"text": "One"}]))
     worker.drain()
 
@@ -54,6 +54,18 @@ def test_a_complete_goal_is_reopened_only_by_new_work(worker, client):
     worker.drain()
     assert [todo["text"] for todo in asked("todo")] == ["One", "Two"]
     assert (client.goal("g")["status"], client.goal("g")["spent"]["turns"]) == ("complete", 2)
+
+
+def test_a_complete_goal_must_pass_an_accept_that_is_new(worker, client):
+    client.submit(scripted(todos=[{"text": "One"}]))
+    worker.drain()
+
+    client.submit({**scripted(todos=[{"text": "One"}]), "accept": "echo stricter"})
+    assert client.goal("g")["status"] == "active"
+    worker.drain()
+    goal = client.goal("g")
+    assert (goal["status"], goal["spent"]["turns"]) == ("complete", 1)
+    assert "stricter" in goal["evidence"]
 
 
 def test_an_update_keeps_what_people_and_hosts_added_and_drops_what_left_the_file(worker, client):

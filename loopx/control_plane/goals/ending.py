@@ -29,7 +29,7 @@ def reopen_if_complete(change: Change) -> None:
     state = change.goal.state
     if state.status is GoalStatus.COMPLETE:
         state.status, state.ended_at = GoalStatus.ACTIVE, None
-        change.record("reopened", summary="new work was added")
+        change.record("reopened", summary="there is more to do or to prove")
 
 
 def refuse_if_ended(goal: Goal) -> None:

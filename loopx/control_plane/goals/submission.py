@@ -41,12 +41,13 @@ def submit(change: Change, archive: Archive, submission: Submission, by: str) ->
         return
     change.record("updated" if state.submitted else "submitted", by=by)
     state.submitted = fingerprint
+    has_new_proof = submission.spec.accept not in (None, goal.spec.accept)
     _update_spec(goal, submission)
     was_open = {todo.id for todo in goal.open_todos()}
     _update_todos(change, archive, submission.todos)
     if submission.todos and (state.phase is Phase.PLAN or _gained_work(goal, was_open)):
         state.phase = Phase.ACCEPT
-    if _gained_work(goal, was_open):
+    if has_new_proof or _gained_work(goal, was_open):
         ending.reopen_if_complete(change)
 
 
