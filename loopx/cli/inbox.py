@@ -15,7 +15,7 @@ def send(call: Call) -> Answer:
 def list_messages(call: Call) -> Answer:
     messages, lines = call.client.inbox(call.args.goal_id), []
     for message in messages:
-        author = "reply" if message["kind"] == "reply" else message["by"]
+        author = "reply" if (message["kind"], message["by"]) == ("reply", "host") else message["by"]
         pending = "" if message["answered"] else " (no reply yet)"
         lines.append(f"{wording.clock(message['at'])}  {author}{pending}")
         lines += [f"    {line}" for line in message["text"].splitlines()]

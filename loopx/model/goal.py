@@ -169,6 +169,7 @@ class GoalState(Struct, omit_defaults=True):
     ladders: dict[str, Ladder] = {}
     debt_paid: bool = False
     unanswered: int = 0
+    failed_replies: int = 0
     announced: Standing | None = None
 
 
@@ -273,6 +274,8 @@ class Closure(Struct, frozen=True, omit_defaults=True):
     by: str
     note: str = ""
     unchecked: bool = False
+    gate: str | None = None
+    """Work that comes after this todo, however late it is added, needs this gate's approval."""
 
 
 class Archive(Struct):

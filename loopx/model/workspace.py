@@ -15,6 +15,8 @@ class Opening(Struct, frozen=True):
     """The ref that keeps edits which a crashed turn left behind."""
     held_missing: str = ""
     """Why the held edits are not in the workspace, if they are not."""
+    keeps_every_edit: bool = False
+    """Nothing can be set aside here, so refused turns' edits are still in place."""
 
 
 class Edits(Struct, frozen=True):

@@ -10,6 +10,7 @@ import msgspec
 
 from loopx.contracts.commands import parse_name
 from loopx.contracts.decoding import read_text
+from loopx.control_plane.goals.reconcile import set_wake
 from loopx.control_plane.quota.decision import QuotaPlan
 from loopx.control_plane.quota.should_run import decide
 from loopx.errors import BadInput, LoopXError, Mistake
@@ -64,7 +65,7 @@ def _restore(ledger: Ledger, line: dump.Line, goals: dict[str, Goal]) -> str:
     match line:
         case dump.GoalLine():
             change = Change(goals[line.id], store.now())
-            change.wake = decide(QuotaPlan(line.id, change.goal, change.now)).wake
+            set_wake(change, decide(QuotaPlan(line.id, change.goal, change.now)))
             dump.restore_goal(ledger, line, change)
             return "goals"
         case dump.PoolLine():

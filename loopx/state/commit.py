@@ -125,7 +125,7 @@ class Commit:
             self.batch.write("ZADD", keys.gated, self._change.now, goal.id)
         elif old.gated and not new.gated:
             self.batch.write("ZREM", keys.gated, goal.id)
-        if new.status is not old.status:
+        if (new.status, new.after) != (old.status, old.after):  # Either can end a cycle.
             self.batch.do("stir", goal_topic(goal.id))
 
     def _move_lease(self, started: bool) -> None:

@@ -5,6 +5,7 @@ from typing import Any
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from loopx.model.budget import Usage
 from loopx.model.change import Change, Notice, pool_limits_topic
@@ -86,6 +87,8 @@ def dump(store: Store) -> Iterator[Line]:
 def restore_goal(ledger: Ledger, line: GoalLine, change: Change) -> None:
     """A turn that was running gets a lease that nobody renews, and so is settled as lost."""
     store, key = ledger.store, ledger.keys.goal(line.id)
+    if (turn := change.goal.state.turn) is not None:  # Its folder may be another goal's by now.
+        change.goal.state.turn = replace(turn, folder="")
     change.archive, change.events, change.messages = line.archive, line.history, line.inbox
     commit = Commit(ledger.keys, store.settings, Snapshot(line.id, change.now), change)
     batch = commit.build(None, started=line.turn_started)

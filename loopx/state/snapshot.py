@@ -35,6 +35,7 @@ class Outline(Struct, frozen=True):
     turn: Turn | None = None
     gated: bool = False
     polls: dict[str, Millis] = {}
+    after: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, goal: Goal) -> "Outline":
@@ -47,6 +48,7 @@ class Outline(Struct, frozen=True):
             goal.state.turn,
             not status.has_ended and bool(goal.open_gates),
             {m.id: alarm for m in monitors if (alarm := m.alarm) is not None},
+            goal.spec.after,
         )
 
 

@@ -47,7 +47,8 @@ class FolderWorkspace:
         )
         self._take_stock()
         kept = restored and self._protection.displaced.exists()
-        return Opening(needs_setup, str(self._protection.displaced) if kept else "")
+        set_aside = str(self._protection.displaced) if kept else ""
+        return Opening(needs_setup, set_aside, keeps_every_edit=True)
 
     @files.plain_errors()
     def finish_setup(self) -> None:

@@ -5,6 +5,7 @@ import pytest
 from loopx.errors import BadInput
 from tests.ledger import sample
 from tests.ledger.steps import keys_of
+from tests.quota.scripts import scripted
 
 
 @pytest.fixture
@@ -72,3 +73,36 @@ def test_an_import_never_replaces_another_goal_of_the_same_id(exported, other):
     with pytest.raises(BadInput, match="goal gated: a different goal has this id"):
         other.client.import_file(exported)
     assert other.client.goals()["total"] == 1
+
+
+def move(source, target, path):
+    path.write_text("\n".join(source.client.export()), "utf-8")
+    target.client.import_file(path)
+
+
+def test_an_imported_goal_that_fits_only_under_its_pools_cap_is_woken(worker, other, tmp_path):
+    worker.client.set_pool("p", turn_usd=0.5)
+    quota = {"pool": "p", "usd": 1, "turn_usd": 1, "compute": 0.9}
+    worker.client.submit(scripted(quota=quota))
+
+    move(worker, other, tmp_path / "ledger.jsonl")
+    other.drain()
+
+    assert other.client.goal("g")["status"] == "complete"
+
+
+def test_a_turn_that_was_running_at_the_export_takes_no_folder_from_another(
+    worker, other, tmp_path
+):
+    (folder := tmp_path / "shared").mkdir()
+    holders = []
+
+    def export_and_import(_):
+        move(worker, other, tmp_path / "ledger.jsonl")
+        holders.extend(other.ledger.store.redis.hvals(other.ledger.keys.folders))
+
+    worker.client.submit(scripted(export_and_import, "exported", workspace=str(folder)))
+    other.client.submit(scripted(lambda _: worker.step() and None, "here", workspace=str(folder)))
+    other.step()
+
+    assert holders == [b"here"]

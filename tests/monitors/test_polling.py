@@ -199,3 +199,48 @@ def test_a_poll_is_passed_on_and_is_an_error_if_no_worker_sees_the_folder(worker
         assert worker.next_hint() is None
         assert other.poll() == "error"
     assert "is not a folder on this worker" in worker.todo("m")["error"]
+
+
+@pytest.mark.parametrize("rejected", [False, True])
+def test_rewording_a_todo_is_no_way_round_an_expired_wait(worker, folder, rejected):
+    def submit(text):
+        todos = [{"text": text, "after": ["m"]}]
+        worker.submit(folder, monitors=[FLAG | {"expires": "100ms"}], todos=todos)
+
+    submit("Deploy to prod")
+    wait_for(lambda: worker.poll() == "expired")
+    (gate,) = worker.client.gates("g")
+    if rejected:
+        worker.client.reject("g", gate["id"])
+
+    submit("Deploy to production")
+    worker.client.resume("g")
+    worker.drain()
+    assert worker.results("g") == []
+
+    worker.client.approve("g", gate["id"])
+    worker.drain()
+    assert worker.results("g") == ["validated_completion"]
+
+
+def test_a_started_monitor_that_is_put_after_a_todo_stops_polling(worker, folder):
+    worker.submit(folder, monitors=[FLAG], todos=[{"id": "port", "text": "Port"}])
+    worker.poll()
+
+    edited = FLAG | {"after": ["port"]}
+    worker.submit(folder, monitors=[edited], todos=[{"id": "port", "text": "Port"}])
+    assert worker.alarm("m") is None
+
+    worker.drain()
+    assert worker.poll() == "quiet"
+
+
+def test_editing_a_monitors_schedule_keeps_its_baseline(worker, folder):
+    watch = FLAG | {"on_change": "Fix"}
+    worker.submit(folder, monitors=[watch | {"every": "1h"}])
+    worker.poll()
+
+    (folder / watch["file"]).touch()
+    worker.submit(folder, monitors=[watch | {"every": "2h"}])
+
+    assert worker.poll() == "changed"

@@ -4,6 +4,7 @@ import pytest
 
 from loopx.errors import Refused
 from tests.people.support import gated, goal, outbox, says
+from tests.support.waiting import wait_for
 
 TWO_TODOS = [{"text": "One"}, {"text": "Two"}]
 
@@ -101,3 +102,33 @@ def test_a_message_is_quoted_as_data_in_its_reply_turn_and_in_later_ones(worker)
     worker.client.approve("g", "ship")
     assert "Tag it" in worker.client.prompt("g")
     assert quoted in worker.client.prompt("g")
+
+
+@pytest.mark.parametrize(
+    ("reply", "tries"), [("exit 1", 3), (f"{says(usage={'usd': 0.6})}; sleep 60", 1)]
+)
+def test_a_reply_that_cannot_be_had_is_given_up_and_work_goes_on(worker, reply, tries):
+    worker.client.submit(gated(reply=reply, quota={"usd": 5}))
+    worker.client.send_message("g", "Status?")
+
+    wait_for(lambda: (worker.client.retry("g"), worker.drain(), worker.client.gates("g"))[2])
+
+    *_, answer = worker.client.inbox("g")
+    assert (answer["by"], answer["text"][:22]) == ("loopx", "The host gave no reply")
+    assert worker.results("g")[tries:] == ["validated_completion"]
+    assert "reply" in [each["kind"] for each in outbox(worker)]
+    worker.client.approve("g", "ship")
+    assert "Status?" in worker.client.prompt("g")
+
+
+def test_a_replys_edits_to_a_plain_folder_must_pass_validate_before_they_prove_the_goal(worker):
+    fields = {"validate": "! test -f broken", "accept": "test -f ok", "quota": {"turns": 0}}
+    worker.client.submit(goal(reply="touch ok broken", gates=[{"id": "x", "text": "?"}], **fields))
+    worker.client.send_message("g", "Hello")
+    worker.drain()
+
+    worker.client.approve("g", "x")
+    worker.drain()
+
+    assert worker.client.goal("g")["status"] == "active"
+    assert "! test -f broken" in worker.client.history("g")[-2]["detail"]

@@ -175,3 +175,37 @@ def test_room_that_is_kept_for_a_goal_is_explained_and_freed_when_that_goal_leav
 
     client.pause("large")
     worker.run_until(lambda: client.goal("small")["status"] == "complete")
+
+
+def test_no_room_is_kept_for_a_goal_that_waits_for_another(worker, client):
+    client.set_pool("p", tokens=100, window="1h")
+    quota, usage = {"pool": "p", "turn_tokens": 20}, {"usage": {"tokens": 20}}
+    client.submit(scripted(usage, "first", todos=many(3), quota=quota))
+    worker.step()
+    client.submit(scripted(None, "then", after=["first"], quota={**quota, "turn_tokens": 90}))
+
+    worker.drain()
+
+    assert client.goal("first")["status"] == "complete"
+    assert client.should_run("then")["blockers"][0]["cause"] == "pool"
+
+
+def test_small_turns_that_overlap_cannot_starve_a_large_one(worker, client):
+    seen = []
+
+    def meanwhile(_):
+        seen.append(visit(worker.presence, "large")["skipped"])
+        seen.append(client.should_run("late")["reason"])
+        visit(worker.presence, "late")
+        return {"usage": {"tokens": 1}}
+
+    client.set_pool("p", tokens=100)
+    quota = {"pool": "p", "turn_tokens": 30}
+    client.submit(scripted(meanwhile, "early", quota=quota))
+    client.submit(scripted(None, "large", quota={**quota, "turn_tokens": 80}))
+    client.submit(scripted(None, "late", quota=quota))
+
+    worker.run_until(lambda: client.overview()["standings"]["complete"] == 3)
+
+    kept = "pool p is keeping its room for large, which has waited longer"
+    assert seen == ["throttled_skip", kept]

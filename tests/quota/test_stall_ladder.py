@@ -181,3 +181,26 @@ def test_a_host_that_adds_no_todos_goes_on_until_it_says_done_and_accept_passes(
 
     assert worker.results("g") == ["validated_progress"] * 4 + ["validated_completion"]
     assert client.goal("g")["status"] == "complete"
+
+
+def test_accept_is_tried_after_a_repair_that_claims_only_progress(worker, client):
+    progress = """touch ok; echo '{"status": "progress"}' > $LOOPX_RESULT"""
+    host = {"command": f"if [ $LOOPX_ACTION = projection_repair ]; then {progress}; fi"}
+    client.submit(goal_file(host=host, accept="test -f ok"))
+
+    worker.drain()
+
+    assert worker.results("g") == ["validated_completion", "validated_progress"]
+    assert client.goal("g")["status"] == "complete"
+
+
+def test_refused_edits_in_a_plain_folder_cannot_prove_the_goal(worker, client):
+    checks = {"validate": "! test -f broken", "accept": "test -f ok"}
+    client.submit(goal_file(host={"command": "touch ok broken"}, quota={"turns": 1}, **checks))
+    worker.drain()
+
+    client.drop_todo("g", "a")
+    worker.drain()
+
+    assert "accept_failed" in [event["kind"] for event in client.history("g")]
+    assert client.goal("g")["status"] == "active"

@@ -220,3 +220,30 @@ def test_no_trigger_gets_past_a_pause(worker, client, settings):
     client.resume("g")
     worker.drain()
     assert asked("action") == ["inbox_reply", "run_now", "run_now"]
+
+
+def test_a_message_is_answered_once_any_link_of_a_cycle_is_taken_out(worker, client):
+    for goal_id, other in [("b", "c"), ("c", "a"), ("a", "b")]:
+        client.submit(scripted(None, goal_id, after=[other], accept="human"))
+        worker.drain()
+    client.send_message("a", "Hello?")
+    worker.drain()
+    assert asked("action", "a") == []
+
+    client.submit(scripted(None, "c", accept="human"))
+    worker.drain()
+
+    assert asked("action", "a") == ["inbox_reply"]
+
+
+def test_a_wait_for_a_todo_that_was_dropped_in_mid_turn_holds_no_other(worker, client):
+    def host(request):
+        if request["todo_id"] == "a":
+            client.drop_todo("g", "a")
+            return {"status": "wait", "retry_after": 3600}
+        return None
+
+    client.submit(scripted(host, todos=["a", "b"]))
+    worker.drain()
+
+    assert client.goal("g")["status"] == "complete"

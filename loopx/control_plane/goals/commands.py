@@ -7,19 +7,11 @@ from typing import Any
 from msgspec.structs import replace
 
 from loopx.control_plane.goals import ending
-from loopx.control_plane.todos import board
+from loopx.control_plane.todos import board, gates
 from loopx.errors import NotFound, Refused
 from loopx.model import limits
 from loopx.model.change import Change
-from loopx.model.goal import (
-    OBJECTIVE,
-    Archive,
-    GateCause,
-    GoalStatus,
-    Message,
-    Phase,
-    TodoStatus,
-)
+from loopx.model.goal import Archive, GoalStatus, Message, TodoStatus
 from loopx.model.spec import MonitorMode, TodoKind, TodoSpec
 from loopx.model.text import one_line
 
@@ -43,10 +35,7 @@ def retry(change: Change, by: str) -> None:
     for monitor in goal.monitors:
         if monitor.errors:
             monitor.due_at = change.now
-    if state.phase is Phase.CLOSE_GAP:
-        state.phase = Phase.ACCEPT
-        for gate in [g for g in goal.gates if g.cause is GateCause.STALL and g.holds == OBJECTIVE]:
-            board.close(change, gate.id, TodoStatus.DROPPED, by, "accept is tried again")
+    gates.try_accept_again(change, by)
     change.record_intervention("retried", by)
 
 
@@ -74,7 +63,9 @@ def add_todo(change: Change, archive: Archive, spec: TodoSpec, by: str) -> None:
             raise Refused.at("after", f"{other} never succeeds, so nothing can come after it")
     if known is not None:
         board.reopen(change, spec.id)
-    board.add_work(change, spec, by)
+    work = board.add_work(change, spec, by)
+    for gate_id in gates.gates_behind(archive, spec.after):
+        gates.hold_at(change, archive, work, gate_id)
     change.record_intervention("todo_added", by, todo_id=spec.id, summary=one_line(spec.text))
     ending.reopen_if_complete(change)
 

@@ -36,14 +36,19 @@ def schedule(change: Change, around: Surroundings | None = None) -> Decision:
     """
     goal = change.goal
     decision = decide(QuotaPlan(goal.id, goal, change.now, around))
-    too_large = decision.cause == "budget" or (decision.cause == "health" and not goal.state.health)
-    if around is None and too_large and goal.spec.quota.pool:
-        change.wake = Wake(change.now)  # The pool's cap may make a turn small enough to fit.
-    else:
-        change.wake = decision.wake
+    set_wake(change, decision)
     _update_standing(change, standing_of(decision))
     _announce(change, decision)
     return decision
+
+
+def set_wake(change: Change, decision: Decision) -> None:
+    goal = change.goal
+    too_large = decision.cause == "budget" or (decision.cause == "health" and not goal.state.health)
+    if decision.plan.around is None and too_large and goal.spec.quota.pool:
+        change.wake = Wake(change.now)  # The pool's cap may make a turn small enough to fit.
+    else:
+        change.wake = decision.wake
 
 
 def mark_running(change: Change) -> None:

@@ -4,11 +4,12 @@ import msgspec
 from msgspec.structs import asdict, replace
 
 from loopx.control_plane.goals import ending
-from loopx.control_plane.todos import board
+from loopx.control_plane.todos import board, gates
 from loopx.model.budget import Quota
 from loopx.model.change import Change
 from loopx.model.goal import (
     FROM_FILE,
+    OBJECTIVE,
     Archive,
     Closure,
     Definition,
@@ -21,7 +22,7 @@ from loopx.model.goal import (
     TodoStatus,
     Work,
 )
-from loopx.model.spec import MADE_BY_LOOPX, Submission, TodoSpec
+from loopx.model.spec import ACCEPT_GATE, MADE_BY_LOOPX, MonitorSpec, Submission, TodoSpec
 from loopx.model.text import digest
 from loopx.model.units import Millis
 
@@ -42,9 +43,10 @@ def submit(change: Change, archive: Archive, submission: Submission, by: str) ->
     change.record("updated" if state.submitted else "submitted", by=by)
     state.submitted = fingerprint
     has_new_proof = submission.spec.accept not in (None, goal.spec.accept)
-    _update_spec(goal, submission)
+    _update_spec(change, submission, by)
     was_open = {todo.id for todo in goal.open_todos()}
     _update_todos(change, archive, submission.todos)
+    _hold_late_followers(change, archive, submission.todos)
     if submission.todos and (state.phase is Phase.PLAN or _gained_work(goal, was_open)):
         state.phase = Phase.ACCEPT
     if has_new_proof or _gained_work(goal, was_open):
@@ -56,15 +58,20 @@ def _gained_work(goal: Goal, was_open: set[str]) -> bool:
     return any(not isinstance(todo, Monitor) or todo.keeps_goal_open for todo in gained)
 
 
-def _update_spec(goal: Goal, submission: Submission) -> None:
+def _update_spec(change: Change, submission: Submission, by: str) -> None:
+    goal = change.goal
     old, new, state = goal.spec, submission.spec, goal.state
     goal.spec = replace(new, quota=_merged(old.quota, state.submitted_quota, new.quota))
     state.submitted_quota = new.quota
     state.health = state.veto = None
     if new.host != old.host:
         state.backoff = None
-    if new.accept != old.accept and state.phase is Phase.CLOSE_GAP:
-        state.phase = Phase.ACCEPT
+    if new.accept != old.accept:
+        gates.try_accept_again(change, by)
+        if state.phase is Phase.ACCEPT:
+            state.ladders.pop(OBJECTIVE, None)
+    if new.objective != old.objective and goal.find_gate(ACCEPT_GATE):
+        board.close(change, ACCEPT_GATE, TodoStatus.DROPPED, by, "the objective has changed")
     if (new.workspace, new.isolation) != (old.workspace, old.isolation):
         state.folder, state.held, state.writeback = None, "", None
 
@@ -101,6 +108,16 @@ def _update_todos(change: Change, archive: Archive, specs: tuple[TodoSpec, ...])
     goal.monitors = [todo for todo in todos if isinstance(todo, Monitor)]
 
 
+def _hold_late_followers(change: Change, archive: Archive, specs: tuple[TodoSpec, ...]) -> None:
+    """Rewording a todo, or adding one, is no way round a gate that is still in force."""
+    still_open = {todo.id: todo for todo in change.goal.open_todos()}
+    listed = {spec.id for spec in specs}
+    for spec in specs:
+        for gate_id in gates.gates_behind(archive, spec.after) if spec.id in still_open else ():
+            if gate_id in listed or MADE_BY_LOOPX in gate_id:
+                gates.hold_at(change, archive, still_open[spec.id], gate_id)
+
+
 def _stays_open(change: Change, spec: TodoSpec, closure: Closure | None) -> bool:
     if closure is None and spec.done:
         _close(change, spec.id, TodoStatus.DONE)
@@ -128,10 +145,18 @@ def _carried_over(
 ) -> Work | Gate | Monitor:
     raised_gates = tuple(each for each in old.waits_for if MADE_BY_LOOPX in each) if old else ()
     new = board.open_todo(spec, spec.after + raised_gates)
-    if isinstance(old, Monitor) and isinstance(new, Monitor) and old.spec == new.spec:
-        return replace(old, priority=new.priority, waits_for=new.waits_for)
+    if isinstance(old, Monitor) and isinstance(new, Monitor):
+        if old.spec == new.spec and not new.waits_for:
+            return replace(old, priority=new.priority, waits_for=())
+        if _subject(old.spec) == _subject(new.spec):
+            new.result_hash, new.follow_up = old.result_hash, old.follow_up
     if isinstance(old, Gate) and isinstance(new, Gate):
         new.opened_at = old.opened_at
     if isinstance(old, Work) and isinstance(new, Work) and old.terms != new.terms:
         goal.state.ladders.pop(new.id, None)
     return new
+
+
+def _subject(spec: MonitorSpec) -> tuple[object, ...]:
+    """While this stays the same, a monitor's last result is still its baseline."""
+    return spec.command, spec.url, spec.file

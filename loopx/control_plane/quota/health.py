@@ -100,5 +100,5 @@ def _broken_dependencies(facts: _QuotaDecisionPreparation) -> Iterator[Blocker]:
     if cycle := facts.around.cycle:
         shown = cycle if len(cycle) <= 6 else (*cycle[:3], "…", *cycle[-2:])
         reason = f"goals wait for each other: {' → '.join(shown)}. Take one link out of `after`"
-        wake = Wake(topics=tuple(map(goal_topic, goal.spec.after)))
+        wake = Wake(topics=tuple(map(goal_topic, sorted({*goal.spec.after, *cycle}))))
         yield _blocker(reason, f"loopx goal add {cycle[0]}.toml", wake)

@@ -29,7 +29,7 @@ def open_todo(spec: TodoSpec, waits_for: tuple[str, ...]) -> Work | Gate | Monit
         return Gate(spec.id, headline=one_line(spec.text, 200), waits_for=waits_for)
     if spec.monitor is not None:
         return Monitor(spec.id, spec.monitor, spec.priority, waits_for)
-    terms = digest(msgspec.json.encode((spec.text, spec.validate, spec.fallback)), 8)
+    terms = digest(msgspec.json.encode((spec.text, spec.validate, spec.fallback, spec.after)), 8)
     return Work(spec.id, terms, spec.priority, waits_for, spec.needs, spec.fallback is not None)
 
 
@@ -41,7 +41,7 @@ def has_room(goal: Goal) -> bool:
     return len(goal.work) + len(goal.gates) + len(goal.monitors) < limits.TODOS
 
 
-def add_work(change: Change, spec: TodoSpec, by: str, *, before: Work | None = None) -> None:
+def add_work(change: Change, spec: TodoSpec, by: str, *, before: Work | None = None) -> Work:
     goal = change.goal
     if not has_room(goal):
         raise Refused.at("todos", f"a goal can have {limits.TODOS:,} open. Finish or drop some")
@@ -54,6 +54,7 @@ def add_work(change: Change, spec: TodoSpec, by: str, *, before: Work | None = N
         insort_right(goal.work, work, key=lambda each: each.priority)
     define(change, spec, by)
     goal.state.phase = Phase.ACCEPT
+    return work
 
 
 def close(

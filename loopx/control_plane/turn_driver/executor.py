@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from loopx.control_plane.turn_driver.driver import LoopXTurnRoute
 from loopx.control_plane.turn_driver.transaction import _result_kind
-from loopx.control_plane.turn_driver.validation import Checks, Stopped, validate
+from loopx.control_plane.turn_driver.validation import Checks, Stopped, prove, validate
 from loopx.errors import LeaseLost, WorkspaceError
 from loopx.model.action import Action
 from loopx.model.goal import Goal
@@ -98,13 +98,12 @@ def execute_turn(claim: Claim, ports: Ports) -> Outcome:
 
 def execute_acceptance(claim: Claim, ports: Ports) -> Outcome:
     """Run `accept` on validated work alone."""
-    assert claim.goal.spec.accept is not None
     prepared = _prepare(claim, ports, held="")
     if isinstance(prepared, Outcome):
         return prepared
     outcome = Outcome(Kind.HOST_FAILURE, reached_host=False, set_aside=prepared.set_aside)
     try:
-        check = ports.check("accept", claim.goal.spec.accept)
+        check = prove(claim.goal, prepared, ports)
     except Stopped:
         return _stopped(outcome, ports.stop_reason)
     finally:

@@ -14,6 +14,7 @@ from loopx.model.action import Action
 from loopx.model.change import Change, NoticeKind
 from loopx.model.goal import (
     FROM_HOST,
+    FROM_LOOPX,
     OBJECTIVE,
     Delay,
     GateCause,
@@ -34,6 +35,8 @@ from loopx.model.units import SECOND
 
 REMARKS_KEPT = 10
 REMARK_CHARS = 500
+REPLY_TRIES = 3
+_AFTER_PROGRESS = {Phase.PLAN: Phase.PURSUE, Phase.CLOSE_GAP: Phase.ACCEPT}
 _MAY_PROPOSE = (Kind.VALIDATED_COMPLETION, Kind.VALIDATED_PROGRESS, Kind.REPLAN_REQUIRED)
 
 
@@ -49,7 +52,7 @@ def after_turn(
     if outcome.kind in _MAY_PROPOSE:
         _add_proposed_todos(change, turn, outcome, known)
     if turn.action is Action.REPLY:
-        _deliver_reply(change, turn, outcome)
+        _after_reply(change, turn, outcome)
         return
     _remember(goal, turn, outcome)
     if turn.todo_id is not None and goal.find_work(turn.todo_id) is None:
@@ -98,8 +101,8 @@ def _advance_objective(change: Change, turn: Turn, outcome: Outcome) -> None:
             ending.complete(change, outcome.detail)
     elif outcome.accepted is False:
         state.phase = Phase.CLOSE_GAP
-    elif outcome.kind is Kind.VALIDATED_PROGRESS and state.phase is Phase.PLAN:
-        state.phase = Phase.PURSUE
+    elif outcome.kind is Kind.VALIDATED_PROGRESS:
+        state.phase = _AFTER_PROGRESS.get(state.phase, state.phase)
 
 
 def _has_newer_messages(goal: Goal, turn: Turn) -> bool:
@@ -123,7 +126,7 @@ def _set_timers(change: Change, turn: Turn, outcome: Outcome) -> None:
         if result.status is HostStatus.LIMITED or is_reply:
             reason = f"the host is limited or unavailable{said}"
             state.backoff = _delay(change, failed_before, 30 * SECOND, result.retry_after, reason)
-        else:
+        elif turn.todo_id is None or change.goal.find_work(turn.todo_id):
             reason = f"the host asked to wait{said}"
             state.wait = _delay(change, waited_before, 30 * SECOND, result.retry_after, reason)
 
@@ -158,17 +161,28 @@ def _add_proposed_todos(
         ending.reopen_if_complete(change)
 
 
-def _deliver_reply(change: Change, turn: Turn, outcome: Outcome) -> None:
-    if not outcome.kind.is_validated:
-        return
+def _after_reply(change: Change, turn: Turn, outcome: Outcome) -> None:
+    """Replies go before work and past the budget, so one that cannot be had is soon given up."""
+    state = change.goal.state
+    if outcome.kind.is_validated:
+        _answer(change, turn, FROM_HOST, outcome.summary)
+    elif is_counted(outcome):
+        state.failed_replies += 1
+        if outcome.kind is Kind.QUOTA_SPEND_FAILED or state.failed_replies >= REPLY_TRIES:
+            why = one_line(outcome.summary or outcome.kind, 300)
+            text = f"The host gave no reply ({why}). Later turns still see the message."
+            _answer(change, turn, FROM_LOOPX, text)
+
+
+def _answer(change: Change, turn: Turn, by: str, text: str) -> None:
     goal = change.goal
-    reply = Message(change.next_serial(), change.now, FROM_HOST, outcome.summary, is_reply=True)
+    reply = Message(change.next_serial(), change.now, by, text, is_reply=True)
     waiting = [m for m in goal.journal.messages if m.number > turn.last_message]
     answered = [m for m in goal.journal.messages if m.number <= turn.last_message]
     # The reply is numbered with what it answers, so that the unanswered always come last.
     earlier = [*answered, replace(reply, number=turn.last_message)][-REMARKS_KEPT:]
     goal.journal.messages = [*(replace(m, text=head(m.text, 2000)) for m in earlier), *waiting]
-    goal.state.unanswered = len(waiting)
+    goal.state.unanswered, goal.state.failed_replies = len(waiting), 0
     change.messages.append(reply)
     change.notify(NoticeKind.REPLY, reply.text)
 

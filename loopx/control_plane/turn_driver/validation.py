@@ -13,7 +13,7 @@ from loopx.model.spec import Command
 from loopx.model.text import one_line, tail
 from loopx.model.turn import LoopXTurnResultKind as Kind
 from loopx.model.turn import Outcome, Turn
-from loopx.model.workspace import Edits
+from loopx.model.workspace import Edits, Opening
 
 
 class Stopped(Exception):
@@ -68,6 +68,17 @@ def validate(
     if done or moved:
         return outcome
     return _refused(outcome, "the host reported progress, but changed nothing and added no todo")
+
+
+def prove(goal: Goal, opening: Opening, checks: Checks) -> Check:
+    """`accept`, but first `validate` if the workspace may hold edits that have not passed it."""
+    assert goal.spec.accept is not None
+    unproved = goal.journal.failure or goal.journal.unfinished or goal.state.spent_on_replies.turns
+    if opening.keeps_every_edit and unproved and goal.spec.validate is not None:
+        check = checks.check("the goal's validate", goal.spec.validate)
+        if not check.passed:
+            return check
+    return checks.check("accept", goal.spec.accept)
 
 
 def _validate_objective(

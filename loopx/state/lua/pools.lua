@@ -1,6 +1,7 @@
 -- The counters of a budget that several goals share. Amounts are {turns, tokens, micros}.
 
 local MARKS_KEPT = 1000
+local LOOKED_AT = 20
 
 local function amounts(text)
   local turns, tokens, micros = string.match(text, '(%d+) (%d+) (%d+)')
@@ -84,9 +85,26 @@ local function wants_of(goal)
   return amounts(redis.call('HGET', K.goal .. goal, 'wants') or '1 0 0')
 end
 
+-- Whether a turn that does not fit now can, if those behind it stop taking the room.
+local function fits_in_time(pool, wanted)
+  local unreserved = {limit = pool.limit, used = pool.used, reserved = {0, 0, 0}}
+  return pool.window or take_room(unreserved, wanted)
+end
+
+-- With no window, only reserved room comes back, and those who hope for it have a line of their own.
+local function first_in_line(pool, name)
+  local line = K.waiting .. (pool.window and 'pool/' or 'spent/') .. name
+  local waiters = redis.call('ZRANGE', line, 0, pool.window and 0 or LOOKED_AT - 1, 'WITHSCORES')
+  for i = 1, #waiters, 2 do
+    local wanted = wants_of(waiters[i])
+    if fits_in_time(pool, wanted) then
+      return waiters[i], waiters[i + 1], wanted
+    end
+  end
+end
+
 function read.pool(name)
-  local pool, line = load_pool(name), K.waiting .. 'pool/' .. name
-  local first = pool.window and redis.call('ZRANGE', line, 0, 0, 'WITHSCORES') or {}
-  first[3] = first[1] and wants_of(first[1])
-  return {redis.call('HGETALL', K.pool .. name), pool.used, pool.renews_at or false, unpack(first)}
+  local pool = load_pool(name)
+  local fields = redis.call('HGETALL', K.pool .. name)
+  return {fields, pool.used, pool.renews_at or false, first_in_line(pool, name)}
 end

@@ -35,10 +35,11 @@ local function offer_room(topic)
     if pool.used[1] + pool.reserved[1] >= pool.limit[1] then
       break
     end
-    if take_room(pool, wants_of(goal)) then
+    local wanted = wants_of(goal)
+    if take_room(pool, wanted) then
       wake_goal(goal, topic)
       woken = true
-    elseif pool.window then  -- It will fit in time, unless those behind it keep taking the room.
+    elseif fits_in_time(pool, wanted) then
       break
     end
   end
