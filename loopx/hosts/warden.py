@@ -199,6 +199,10 @@ class Warden:
             self.adopt_orphans()
             Keeper(worker=4, warden=3, child_exits=_pipe_of_child_exits()[0]).keep()
             status = 0
+        except (EOFError, ConnectionError):
+            pass  # The worker has gone.
+        except Exception:
+            sys.excepthook(*sys.exc_info())  # Into the program's output, where people look.
         finally:
             os._exit(status)
 
@@ -220,7 +224,8 @@ class Warden:
 def _spawn(argv: list[bytes], env: dict[bytes, bytes], cwd: bytes) -> int:
     os.chdir(cwd)
     path = argv[0] if b"/" in argv[0] else _find(argv[0], env.get(b"PATH", os.defpath.encode()))
-    return os.posix_spawn(path, argv, env, setsid=True, setsigdef=_RESETTABLE)
+    os.setsid()  # Some builds of Python, such as conda-forge's, lack posix_spawn's own setsid.
+    return os.posix_spawn(path, argv, env, setpgroup=0, setsigdef=_RESETTABLE)
 
 
 def _find(name: bytes, search_path: bytes) -> bytes:
