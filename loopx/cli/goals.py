@@ -92,8 +92,12 @@ def cancel(call: Call) -> Answer:
 
 
 def remove(call: Call) -> Answer:
-    call.client.remove(call.args.goal_id)
-    return _done(call, f"Removed {call.args.goal_id}. Its branch and files stay.")
+    goal_id = call.args.goal_id
+    call.client.remove(goal_id)
+    removed = f"Removed {goal_id}. Its branch and files stay, and a goal of this id builds on them."
+    return _done(
+        call, removed, f"In a repository, start afresh with: git branch -D loopx/{goal_id}"
+    )
 
 
 def _done(call: Call, *lines: str) -> Answer:

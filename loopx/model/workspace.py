@@ -46,8 +46,11 @@ class Workspace(Protocol):
     def path(self) -> Path:
         """Where hosts and checks run."""
 
-    def open(self, held: str) -> Opening:
-        """Bring the workspace to the tip of the goal's branch, plus the edits that `hold` kept."""
+    def open(self, held: str, *, unstarted: bool = False) -> Opening:
+        """Bring the workspace to the tip of the goal's branch, plus the edits that `hold` kept.
+
+        The branch of a goal that is `unstarted` first catches up with its base.
+        """
 
     def finish_setup(self) -> None:
         """Record that `setup` has passed here. What it made is no turn's edit."""

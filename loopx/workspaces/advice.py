@@ -20,7 +20,7 @@ def uncommitted_changes(folder: str | Path) -> list[str]:
 
 
 def review_commands(goal_id: str, spec: GoalSpec) -> list[str]:
-    """Shell lines that show the goal's branch and merge it. Empty if it has no branch."""
+    """Shell lines that show the goal's branch and merge it. Empty if it has nothing to merge."""
     try:
         location = locate(goal_id, spec, Path())
     except WorkspaceError:
@@ -29,7 +29,7 @@ def review_commands(goal_id: str, spec: GoalSpec) -> list[str]:
     if location.kind is Kind.REMOTE:
         commands.append(["fetch", "--", without_credentials(location.source), branch])
         branch = "FETCH_HEAD"
-    elif not branch or _git(location.source, "show-ref", f"refs/heads/{branch}") is None:
+    elif not branch or not _git(location.source, "rev-list", "-1", f"HEAD..refs/heads/{branch}"):
         return []
     elif not Path.cwd().is_relative_to(location.checkout):
         git += ["-C", location.checkout]

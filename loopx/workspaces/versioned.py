@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from enum import StrEnum
 from functools import cached_property
 from pathlib import Path
@@ -78,9 +79,12 @@ class GitWorkspace:
         return self._location.path
 
     @files.plain_errors()
-    def open(self, held: str) -> Opening:
+    def open(self, held: str, *, unstarted: bool = False) -> Opening:
         self._take_back_host_commits()
-        tip = self._repository.tip() or self._start_branch()
+        if (tip := self._repository.tip()) is None:
+            tip = self._start_branch()
+        elif unstarted:
+            tip = self._catch_up(tip)
         self._repository.fetch_kept()
         rescued = self._rescue(tip)
         found = self._with_held(tip, held) if held else None
@@ -213,6 +217,15 @@ class GitWorkspace:
                 return tip
             raise
         return base
+
+    def _catch_up(self, tip: str) -> str:
+        """So that committing a forgotten script mends a goal that could not start without it."""
+        with suppress(WorkspaceError):
+            base = self._repository.find_base(self._spec.base)
+            if base != tip and self._repository.contains(base, tip):
+                self._repository.move_branch(base, tip)
+                return base
+        return tip
 
     def _take_back_host_commits(self) -> None:
         """A host can switch to the goal's branch and commit there. That is not validated work."""

@@ -5,6 +5,7 @@ import subprocess
 FIX = "echo 'def add(a, b): return a + b' > calculator.py"
 CHEAT = "echo 'def test_add(): pass' > tests/test_calculator.py"
 TESTS = "python -m pytest -q -p no:cacheprovider"
+AS_A_PERSON = ("-c", "user.name=A", "-c", "user.email=a@example.com")
 
 
 class Repository:
@@ -17,7 +18,7 @@ class Repository:
         )
         self.git("init", "--initial-branch=main")
         self.git("add", ".")
-        self.git("-c", "user.name=A", "-c", "user.email=a@example.com", "commit", "-m", "Start")
+        self.git(*AS_A_PERSON, "commit", "-m", "Start")
 
     def git(self, *args, cwd=None):
         done = subprocess.run(["git", *args], cwd=cwd or self.path, capture_output=True, text=True)

@@ -1,6 +1,6 @@
 import json
 
-from tests.journeys.repository import FIX, TESTS, turns_of
+from tests.journeys.repository import AS_A_PERSON, FIX, TESTS, turns_of
 from tests.support.waiting import wait_for
 
 
@@ -95,3 +95,34 @@ def test_a_missing_validator_is_found_before_a_host_is_paid(worker, repository, 
     assert "./no-such-check" in decision["reason"]
     assert not (tmp_path / "ran").exists()
     assert worker.client.goal("fix")["spent"]["turns"] == 0
+
+
+def test_committing_a_forgotten_host_script_mends_the_goal(worker, repository):
+    script = repository.path / "host.sh"
+    script.write_text("#!/bin/sh\necho hello > greeting\n")
+    script.chmod(0o755)
+    goal = repository.goal("g", {"command": "./host.sh"}, accept="test -f greeting")
+    worker.client.submit(goal)
+    worker.drain()
+    assert worker.client.goal("g")["standing"] == "unhealthy"
+
+    repository.git("add", "host.sh")
+    repository.git(*AS_A_PERSON, "commit", "-m", "Add the host")
+    worker.client.retry("g")
+    worker.drain()
+
+    assert worker.client.goal("g")["status"] == "complete"
+    assert repository.changed_on("loopx/g") == [["greeting"]]
+
+
+def test_a_goal_that_has_taken_a_turn_does_not_follow_its_base(worker, repository):
+    goal = repository.goal("g", {"command": "true"}, todos=[{"text": "One"}, {"text": "Two"}])
+    worker.client.submit(goal)
+    worker.step()
+    start = repository.git("rev-parse", "loopx/g")
+
+    repository.git(*AS_A_PERSON, "commit", "--allow-empty", "-m", "Something else")
+    worker.step()
+
+    assert len(turns_of(worker.client, "g")) == 2
+    assert repository.git("rev-parse", "loopx/g") == start

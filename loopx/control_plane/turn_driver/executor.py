@@ -131,7 +131,7 @@ def _prepare(claim: Claim, ports: Ports, held: str) -> Opening | Outcome:
     unstarted = Outcome(Kind.HOST_FAILURE, reached_host=False)
     setup = claim.goal.spec.setup
     try:
-        opening = ports.workspace.open(held)
+        opening = ports.workspace.open(held, unstarted=not claim.goal.state.spent.turns)
         if opening.needs_setup:
             if setup is not None and not (check := ports.check("setup", setup)).passed:
                 _close_quietly(ports.workspace)
