@@ -200,3 +200,30 @@ def test_a_person_is_asked_to_accept_the_objective_as_it_is_now(worker, client):
     worker.drain()
 
     assert [gate["text"] for gate in client.gates("g")] == ["Is this objective met? Ship all of it"]
+
+
+def test_a_complete_goal_is_proved_again_in_another_workspace(worker, client, tmp_path):
+    for name in ("first", "second"):
+        (folder := tmp_path / name).mkdir()
+        host = {"command": "touch out"}
+        client.submit(goal_file(host=host, accept="test -f out", workspace=str(folder)))
+        worker.drain()
+
+        assert client.goal("g")["status"] == "complete"
+        assert (folder / "out").exists()
+
+
+def test_a_new_objective_is_new_work_for_a_goal_with_no_todos(worker, client):
+    for objective in ("Ship it", "Write its docs"):
+        client.submit(scripted(todos=[], objective=objective))
+        worker.drain()
+
+    assert asked("objective") == ["Ship it", "Write its docs"]
+
+
+def test_turns_are_numbered_without_gaps_across_acceptance(worker, client):
+    for todos in (["a"], ["a", "b"]):
+        client.submit(scripted(todos=todos))
+        worker.drain()
+
+    assert [key.partition("-")[0] for key in asked("turn_key")] == ["1", "2"]

@@ -22,7 +22,7 @@ from loopx.model.goal import (
     TodoStatus,
     Work,
 )
-from loopx.model.spec import ACCEPT_GATE, MADE_BY_LOOPX, MonitorSpec, Submission, TodoSpec
+from loopx.model.spec import ACCEPT_GATE, MADE_BY_LOOPX, GoalSpec, MonitorSpec, Submission, TodoSpec
 from loopx.model.text import digest
 from loopx.model.units import Millis
 
@@ -42,15 +42,28 @@ def submit(change: Change, archive: Archive, submission: Submission, by: str) ->
         return
     change.record("updated" if state.submitted else "submitted", by=by)
     state.submitted = fingerprint
-    has_new_proof = submission.spec.accept not in (None, goal.spec.accept)
+    old = goal.spec
     _update_spec(change, submission, by)
     was_open = {todo.id for todo in goal.open_todos()}
     _update_todos(change, archive, submission.todos)
     _hold_late_followers(change, archive, submission.todos)
     if submission.todos and (state.phase is Phase.PLAN or _gained_work(goal, was_open)):
         state.phase = Phase.ACCEPT
-    if has_new_proof or _gained_work(goal, was_open):
+    # With no todos, the objective is the work.
+    is_new_work = goal.spec.objective != old.objective and not submission.todos
+    if is_new_work and not goal.has_open_todos:
+        state.phase = Phase.PLAN
+        state.ladders.pop(OBJECTIVE, None)
+    if is_new_work or _gained_work(goal, was_open) or _needs_new_proof(old, goal.spec):
         ending.reopen_if_complete(change)
+
+
+def _needs_new_proof(old: GoalSpec, new: GoalSpec) -> bool:
+    return new.accept not in (None, old.accept) or _place(new) != _place(old)
+
+
+def _place(spec: GoalSpec) -> tuple[str | None, str | None]:
+    return spec.workspace, spec.isolation
 
 
 def _gained_work(goal: Goal, was_open: set[str]) -> bool:
@@ -72,7 +85,7 @@ def _update_spec(change: Change, submission: Submission, by: str) -> None:
             state.ladders.pop(OBJECTIVE, None)
     if new.objective != old.objective and goal.find_gate(ACCEPT_GATE):
         board.close(change, ACCEPT_GATE, TodoStatus.DROPPED, by, "the objective has changed")
-    if (new.workspace, new.isolation) != (old.workspace, old.isolation):
+    if _place(new) != _place(old):
         state.folder, state.held, state.writeback = None, "", None
 
 

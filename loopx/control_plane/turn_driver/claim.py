@@ -34,7 +34,8 @@ def claim(
 ) -> LoopXTurnRoute:
     """Take the turn or the chore that the decision allows. Returns the envelope's route."""
     goal, state, lane = change.goal, change.goal.state, decision.lane
-    key = f"{state.epoch + 1}-{claimant.nonce}"
+    # People know a turn by its number, so leases that leave no receipt use none up.
+    key = f"{sum(goal.tally.results.values()) + 1}-{claimant.nonce}{state.epoch + 1}"
     todo_id = lane.todo_id if lane else None
     route = _check_envelope(decision, TurnReceipt(key, todo_id), ledger_hash)
     turn = Turn(
