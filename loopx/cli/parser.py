@@ -51,6 +51,7 @@ def port(text: str) -> int:
 
 def build_parser(commands: Sequence[Command], groups: Mapping[str, str]) -> argparse.ArgumentParser:
     root = _Parser(prog="loopx", **_page(DESCRIPTION, [FIRST_EXAMPLE, "loopx run goal.toml"]))
+    root.commands = commands
     root.add_argument("--version", action=_Version, nargs=0, help="print the version")
     branches = {"": _add_branches(root)}
     for command in commands:
@@ -89,6 +90,9 @@ def wants_json(argv: Sequence[str]) -> bool:
 
 
 class _Parser(argparse.ArgumentParser):
+    commands: Sequence[Command] = ()
+    """For suggestions, as people leave out a command's first word."""
+
     def error(self, message: str) -> NoReturn:
         raise BadInput(f"{message}. See: {self.prog} --help")
 
@@ -96,7 +100,8 @@ class _Parser(argparse.ArgumentParser):
         if action.choices is not None and value not in action.choices:
             from difflib import get_close_matches
 
-            near = get_close_matches(value, list(action.choices), n=1)
+            near = [each.name for each in self.commands if each.name.endswith(f" {value}")]
+            near = near or get_close_matches(value, list(action.choices), n=1)
             advice = f'Did you mean "{near[0]}"?' if near else f"Use {', '.join(action.choices)}"
             place = action.option_strings[-1] if action.option_strings else action.metavar
             raise BadInput.at(str(place).lower(), f'"{value}" is unknown. {advice}')

@@ -92,6 +92,8 @@ def describe_event(event: Document) -> tuple[str, str]:
     if kind == "turn":
         replied = event["action"] == "inbox_reply" and not is_failure(event)
         what = "replied" if replied else _RESULTS.get(event["result_kind"], event["result_kind"])
+        if what == "host failed" and event["summary"].startswith("stopped: "):
+            what = "interrupted"
         subject = f"turn {turn_number(event['turn_key'])}" + (f", {subject}" if subject else "")
     elif kind == "gate":
         what = f"gate {event['answer']}"

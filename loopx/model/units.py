@@ -68,7 +68,7 @@ def parse_usd(value: object) -> Micros:
     advice = 'Write dollars, such as 5, 0.25 or "$5"'
     if isinstance(value, str):
         amount = rf"(?:usd|us\$|\$)?\s*({_GROUPED}|{_SCIENTIFIC})\s*(?:usd|\$)?"
-        found = re.fullmatch(amount, _unsigned(value, advice))
+        found = re.fullmatch(amount, _whole_amount(value, advice))
         if not found:
             raise ValueError(f"{_shown(value)} is not an amount of money. {advice}")
         dollars = float(re.sub("[,_]", "", found[1]))
@@ -81,7 +81,8 @@ def parse_count(value: object) -> int:
     """Read a whole number: 50, "2,000,000", "500k" or "2M"."""
     advice = 'Write a whole number, such as 50, "500k" or "2M"'
     if isinstance(value, str):
-        found = re.fullmatch(rf"({_GROUPED}|{_SCIENTIFIC})\s*([kmb]?)", _unsigned(value, advice))
+        written = _whole_amount(value, advice)
+        found = re.fullmatch(rf"({_GROUPED}|{_SCIENTIFIC})\s*([kmb]?)", written)
         # "2.000" is two thousand in much of the world, and two in the rest.
         if not found or re.search(r"\.[0-9]{3}$", found[0]):
             raise ValueError(f"{_shown(value)} is not a whole number. {advice}")
@@ -148,6 +149,12 @@ def _within_range(number: float, written: object) -> float:
     if number > LARGEST:
         raise ValueError(f"{_shown(written)} is too large. Write a smaller number")
     return number
+
+
+def _whole_amount(text: str, advice: str) -> str:
+    if re.match(r"\s*\$?\+", text):
+        raise ValueError(f"{_shown(text)} would not be added to anything. Write the new total")
+    return _unsigned(text, advice)
 
 
 def _unsigned(text: str, advice: str) -> str:

@@ -252,3 +252,17 @@ def test_debug_traces_the_way_from_decision_to_disposition(loopx, worker, monkey
         "quota_action_signature_document",
         "decide_loop_disposition",
     }
+
+
+def test_a_command_that_lacks_its_first_word_is_suggested(loopx):
+    assert 'Did you mean "goal cancel"?' in loopx("cancel", "docs").err
+
+
+@pytest.mark.parametrize("flag", ["--turns", "--usd"])
+def test_a_limit_that_looks_like_an_increase_is_refused(loopx, worker, flag):
+    worker.client.submit(goal())
+
+    refused = loopx("quota", "set", "docs", flag, "+5")
+
+    assert (refused.status, "Write the new total" in refused.err) == (2, True)
+    assert worker.client.goal("docs")["quota"]["turns"] == 50
