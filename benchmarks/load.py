@@ -6,7 +6,7 @@ from datetime import datetime
 import psutil
 
 from benchmarks.figures import Figure, Target, percentile
-from benchmarks.rig import LONG_ENOUGH, Rig, goal
+from benchmarks.rig import LONG_ENOUGH, Rig, cpu_seconds, goal
 from loopx.model.units import SECOND
 from tests.support.waiting import wait_for
 
@@ -24,11 +24,14 @@ def hosts_at_once(size):
             return [each for each in root.children(recursive=True) if each.name() == "sleep"]
 
         wait_for(lambda: time.sleep(0.5) or len(hosts()) == size.hosts, LONG_ENOUGH)
-        time.sleep(2 * rig.fleet.settings.lease_ttl / SECOND)
+        held, before = 2 * rig.fleet.settings.lease_ttl / SECOND, cpu_seconds(rig.server.pid)
+        time.sleep(held)
+        renewing = (cpu_seconds(rig.server.pid) - before) / held * 100
         ours = {root, *root.children(recursive=True)} - set(hosts())
         memory = sum(process.memory_full_info().pss for process in ours) / MB
         lost = max(size.hosts - len(hosts()), rig.turns())
     yield Figure(f"Worker, warden and keepers with {size.hosts} hosts, PSS", "MB", [memory])
+    yield Figure("Redis CPU time while they run", "% of a core", [renewing])
     yield Target("PSS per running turn, in MB", memory / size.hosts, at_most=1.3)
     yield Target("Leases lost over two lease lengths", lost, at_most=0)
 
