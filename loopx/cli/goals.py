@@ -94,10 +94,10 @@ def cancel(call: Call) -> Answer:
 def remove(call: Call) -> Answer:
     goal_id = call.args.goal_id
     call.client.remove(goal_id)
-    removed = f"Removed {goal_id}. Its branch and files stay, and a goal of this id builds on them."
-    return _done(
-        call, removed, f"In a repository, start afresh with: git branch -D loopx/{goal_id}"
+    afresh = (
+        f"A new goal of this id would build on the branch loopx/{goal_id}, unless you delete it."
     )
+    return _done(call, f"Removed {goal_id}. Its branch and files stay.", afresh)
 
 
 def _done(call: Call, *lines: str) -> Answer:

@@ -150,6 +150,8 @@ class GoalState(Struct, omit_defaults=True):
     served_at: Millis = 0
     writeback: Writeback | None = None
     held: str = ""
+    held_for: str = OBJECTIVE
+    """The todo whose turn left the held edits."""
     folder: str | None = None
     """The real folder that the guard covers; "" for none; None until a worker has looked."""
     own_folder: str = ""
@@ -246,6 +248,9 @@ class Goal(Struct):
 
     def find_monitor(self, monitor_id: str) -> Monitor | None:
         return next((monitor for monitor in self.monitors if monitor.id == monitor_id), None)
+
+    def give_up_held_edits(self) -> None:
+        self.state.held, self.journal.unfinished = "", None
 
     def open_todos(self) -> list[Work | Gate | Monitor]:
         return [*self.work, *self.gates, *self.monitors]

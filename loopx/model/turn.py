@@ -71,6 +71,12 @@ class Outcome(Struct, frozen=True, omit_defaults=True):
     check_time: Millis = 0
 
     @property
+    def is_refused(self) -> bool:
+        """The host failed by its own fault, and was not merely cut short."""
+        failures = (LoopXTurnResultKind.VALIDATION_FAILED, LoopXTurnResultKind.HOST_FAILURE)
+        return self.kind in failures and self.stopped is None and self.trouble is None
+
+    @property
     def result_kind(self) -> LoopXTurnResultKind:
         return LoopXTurnResultKind.WRITEBACK_FAILED if self.writeback_error else self.kind
 

@@ -64,6 +64,9 @@ class Workspace(Protocol):
     def review(self) -> Edits:
         """See what the host changed, and restore the protected files."""
 
+    def is_as_reviewed(self) -> bool:
+        """False if the checks saw files that the branch will not have, or missed some it will."""
+
     def seal(self, message: str) -> Sealed | None:
         """Commit the reviewed edits without moving the branch. None: there is nothing to commit."""
 

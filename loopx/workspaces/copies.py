@@ -45,6 +45,10 @@ def _expand(location: Location, entry: str) -> Iterator[str]:
         )
     for match in matches:
         path = _confined(Path(os.path.normpath(source / match)), checkout, entry)
+        if path.name in files.CACHES and path.is_dir():
+            raise WorkspaceError(
+                f"copy: {entry!r} would not work in another folder. Have setup make it."
+            )
         inside = [path / name for name, _ in files.walk(path, lambda _: True)]
         for file in filter(Path.is_file, inside or [path]):
             yield str(_confined(file, checkout, entry).relative_to(checkout))

@@ -72,6 +72,9 @@ class FolderWorkspace:
         )
         return Edits(changed, protected)
 
+    def is_as_reviewed(self) -> bool:
+        return True  # What a check has written stays, so the next check would see the same.
+
     def seal(self, message: str) -> Sealed | None:
         self.close()
         return None

@@ -96,6 +96,10 @@ class Protection:
             files.save(self._record, baseline)
         return tuple(sorted(map(_as_text, added + altered)))
 
+    def covers(self, from_top: str) -> bool:
+        inside = from_top.startswith(self._inside_top)
+        return inside and Globs(self._patterns).match(from_top.removeprefix(self._inside_top))
+
     def forget(self) -> None:
         """Start again, as the workspace is being made anew."""
         self._runner.ensure_held()

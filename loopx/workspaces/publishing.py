@@ -3,6 +3,7 @@
 from loopx.errors import WorkspaceError
 from loopx.model.workspace import Sealed
 from loopx.workspaces.git import GitRefused
+from loopx.workspaces.location import Kind
 from loopx.workspaces.repository import TURN_TRAILER, Repository
 
 
@@ -47,10 +48,13 @@ def _merge(repository: Repository, sealed: Sealed, tip: str) -> str:
         return repository.commit(tree, message, tip, sealed.commit)
     else:
         cause = "got conflicting commits"
+    ref = f"{repository.kept_refs}/sealed/{sealed.commit[:12]}"
+    cure = f"run `git merge {ref}`"
+    if repository.location.kind is Kind.REMOTE:  # A clone lacks that ref.
+        cure = f"run `git pull --no-rebase origin {ref}` and push"
     raise WorkspaceError(
-        f"{branch} {cause} while the turn ran. The turn's work is kept in "
-        f"{repository.kept_refs}/sealed/{sealed.commit[:12]}. On that branch, run "
-        f"`git merge {sealed.commit[:12]}` (with `-s ours` to drop the work), and the goal goes on."
+        f"{branch} {cause} while the turn ran. On it, {cure}, and the goal goes on. "
+        "With `-s ours`, that drops the turn's work."
     )
 
 

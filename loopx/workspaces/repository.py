@@ -4,6 +4,7 @@ import os
 import re
 import time
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -11,7 +12,7 @@ from pathlib import Path
 from loopx.errors import WorkspaceError
 from loopx.model.process import Runner
 from loopx.workspaces import files
-from loopx.workspaces.git import Git, GitRefused, without_credentials
+from loopx.workspaces.git import Git, GitRefused, name_list, without_credentials
 from loopx.workspaces.location import Location
 
 TURN_TRAILER = "LoopX-Turn"
@@ -99,14 +100,30 @@ class Repository(ABC):
 
     def replay(self, commit: str, onto: str) -> str | None:
         """The tree of `onto` with the commit's changes. None if they conflict."""
-        own = self.location.own
-        patch = own / "scratch-patch"
+        patch = self.location.own / "scratch-patch"
         self.git("diff-tree", "--binary", f"--output={patch}", f"{commit}^", commit)
-        self.runner.ensure_held()
-        files.remove(own / "scratch-index.lock")
-        self.git("read-tree", onto)
+        self._stage(onto)
         applied = self.git.attempt("apply", "--cached", "--3way", "--whitespace=nowarn", str(patch))
         return None if applied is None else self.git("write-tree")
+
+    def revert(self, tree: str, to: str, chosen: Callable[[str], bool]) -> str:
+        """The tree, with the chosen paths as they are in `to`."""
+        words = self.git.names("diff-tree", "-r", "--no-renames", tree, to)
+        entries = [
+            f"{change.split()[1]} {change.split()[3]}\t{name}"
+            for change, name in zip(words[::2], words[1::2], strict=True)
+            if chosen(name)
+        ]
+        if not entries:
+            return tree
+        self._stage(tree)
+        self.git("update-index", "-z", "--index-info", stdin=name_list(entries))
+        return self.git("write-tree")
+
+    def _stage(self, tree: str) -> None:
+        self.runner.ensure_held()
+        files.remove(self.location.own / "scratch-index.lock")
+        self.git("read-tree", tree)
 
     @cached_property
     def _author(self) -> Git:

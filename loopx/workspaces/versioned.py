@@ -42,6 +42,8 @@ class Progress(Struct):
     source: str = ""
     phase: Phase = Phase.IDLE
     turn_key: str = ""
+    start: str = ""
+    """Where the branch was made."""
     tip: str = ""
     held: str = ""
     found: str = ""
@@ -134,6 +136,12 @@ class GitWorkspace:
         return Edits(progress.reviewed != progress.found, protected)
 
     @files.plain_errors()
+    def is_as_reviewed(self) -> bool:
+        progress = self._progress
+        same_files = self._worktree.snapshot(progress.never_committed) == progress.reviewed
+        return same_files and self._repository.tip() == progress.tip
+
+    @files.plain_errors()
     def seal(self, message: str) -> Sealed | None:
         progress, tree = self._progress, self._reviewed_tree()
         if tree == self._repository.tree_of(progress.tip):
@@ -216,14 +224,17 @@ class GitWorkspace:
             if tip := self._repository.tip():
                 return tip
             raise
+        self._progress.start = base
         return base
 
     def _catch_up(self, tip: str) -> str:
         """So that committing a forgotten script mends a goal that could not start without it."""
+        progress = self._progress
         with suppress(WorkspaceError):
             base = self._repository.find_base(self._spec.base)
-            if base != tip and self._repository.contains(base, tip):
+            if base != tip and (tip == progress.start or self._repository.contains(base, tip)):
                 self._repository.move_branch(base, tip)
+                progress.start, progress.setup = base, ""
                 return base
         return tip
 
@@ -260,7 +271,11 @@ class GitWorkspace:
         if parent is None:
             return None
         repository.drop(repository.superseded_by(held))
-        return repository.tree_of(held) if parent == tip else repository.replay(held, tip)
+        tree = repository.tree_of(held) if parent == tip else repository.replay(held, tip)
+        # They may be from before `protect` was set, and must not become what it protects.
+        if tree and self._spec.protect:
+            return repository.revert(tree, tip, self._protection.covers)
+        return tree
 
     def _give_up_held(self, held: str) -> str:
         """Says why, and where they are."""

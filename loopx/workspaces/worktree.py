@@ -5,6 +5,7 @@ through an index that the host never uses, and git's own view is rebuilt for eac
 """
 
 import os
+import re
 import shutil
 import stat
 from collections.abc import Iterable
@@ -20,6 +21,9 @@ from loopx.workspaces.repository import Repository
 _SKIP_CACHES = tuple(f"--exclude={name}" for name in sorted(files.CACHES))
 _LASTING_ADMIN_FILES = {"HEAD", "commondir", "gitdir", "locked", "modules", "refs", "reftable"}
 _PLACEHOLDER = ".loopx-placeholder"
+# How the reflog names what a git command did.
+_MAKING = ("commit", "cherry-pick", "revert", "am", "rebase", "merge", "pull")
+_ONLY_MOVING = re.compile(r"^[^:]*\((start|finish|abort)\):|: [Ff]ast-forward$")
 
 
 class Worktree:
@@ -115,11 +119,10 @@ class Worktree:
         git = self._repository.git.using(GIT_DIR=admin)
         log = git.attempt("log", "--walk-reflogs", "--no-show-signature", "--format=%H %gs", "HEAD")
         entries = (line.partition(" ") for line in (log or "").splitlines())
-        making = ("commit", "cherry-pick", "revert", "am", "rebase (pick)", "merge")
         return {
             commit
             for commit, _, action in entries
-            if action.startswith(making) and not action.endswith("Fast-forward")
+            if action.startswith(_MAKING) and not _ONLY_MOVING.search(action)
         }
 
     def _read_tree(self, tree: str) -> None:

@@ -227,3 +227,14 @@ def test_turns_are_numbered_without_gaps_across_acceptance(worker, client):
         worker.drain()
 
     assert [key.partition("-")[0] for key in asked("turn_key")] == ["1", "2"]
+
+
+def test_a_new_host_does_not_inherit_the_usage_limit_of_the_old_ones_last_turn(worker, client):
+    def switch_then_run_out(_):
+        client.submit(goal_file())
+        return {"status": "limited", "retry_after": 3600}
+
+    client.submit(scripted(switch_then_run_out))
+    worker.drain()
+
+    assert worker.results("g") == ["wait", "validated_completion"]

@@ -135,3 +135,33 @@ def test_a_push_that_outlives_its_lease_is_stopped_and_a_successor_goes_on(proje
     assert project.pushed() == []
     finish(project.opened("touch work", workspace=url))
     assert project.pushed() == ["work"]
+
+
+def test_marking_the_todo_done_does_not_abandon_its_commit(project, worker):
+    worker.client.submit(project.goal("touch work", workspace=project.url()))
+    mend = project.refuse_pushes()
+    worker.step()
+
+    worker.client.complete_todo("g", "t")
+    mend()
+    retry(worker)
+    worker.drain()
+
+    assert (status(worker), project.pushed()) == ("complete", ["work"])
+
+
+def test_the_advice_for_a_conflict_on_a_remote_works_in_a_clone(project, worker):
+    url = project.url()
+    project.sh(f"git remote add origin '{url}'")
+    person = "git switch -qc loopx/g; echo theirs >src/app.py; git commit -qam Mine"
+    meanwhile = f"(cd '{project.repo}'; {person}; git push -q origin loopx/g)"
+    project.sh("git config user.name Ada; git config user.email ada@example.com")
+    worker.client.submit(project.goal(f"echo ours >src/app.py; {meanwhile}", workspace=url))
+    worker.step()
+
+    command = worker.client.should_run("g")["reason"].split("`")[1]
+    project.sh(f"{command} -q --no-edit -X theirs; git push -q origin loopx/g")
+    retry(worker)
+    worker.drain()
+
+    assert (status(worker), project.sh("cat src/app.py")) == ("complete", "ours")

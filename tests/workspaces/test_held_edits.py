@@ -2,6 +2,9 @@
 
 import pytest
 
+from loopx.hosts.command import CommandHost
+from loopx.model.budget import Usage
+from loopx.model.host import HostReport, Trouble
 from tests.workspaces.project import answer_gate, finish, says, turns
 
 ASKS = says(status="ask", question="Shall I?")
@@ -73,3 +76,44 @@ def test_in_a_folder_a_person_can_mend_the_protected_file_that_failed_setup(proj
     worker.client.retry("g")
     worker.drain()
     assert (worker.client.goal("g")["status"], project.sh("cat tests/t.py")) == ("complete", "ok")
+
+
+def test_held_edits_to_files_that_are_protected_later_do_not_count(project):
+    held = project.opened("echo gutted >tests/t.py; rm tests/u.py; touch tests/new work").hold()
+
+    finish(project.opened(held=held, protect=("tests/**",)))
+
+    assert project.changed() == ["work"]
+
+
+def test_held_edits_outlast_another_todos_rejection_and_a_default_written_out(project, worker):
+    host = f"if [ $LOOPX_TODO_ID = a ]; then {ASKS}; else {asks_first(project, 'true')}; fi"
+    goal = project.goal(host, todos=[{"id": name, "text": name} for name in "ab"])
+    worker.client.submit(goal)
+    worker.drain()
+    for_a, for_b = worker.client.gates("g")
+
+    worker.client.reject("g", for_a["id"])
+    worker.client.approve("g", for_b["id"])
+    worker.client.submit({**goal, "isolation": "worktree"})
+    worker.client.resume("g")
+    worker.drain()
+
+    assert project.changed() == ["draft"]
+
+
+def test_edits_that_were_paid_for_before_the_credit_ran_out_are_held(project, worker, monkeypatch):
+    def run_out(_, call):
+        (call.workspace / "draft").touch()
+        return HostReport(usage=Usage(100), trouble=Trouble("No credit is left", "Buy some"))
+
+    worker.client.submit(project.goal("true"))
+    with monkeypatch.context() as patch:
+        patch.setattr(CommandHost, "run", run_out)
+        worker.drain()
+
+    worker.client.retry("g")
+    worker.drain()
+
+    assert project.changed() == ["draft"]
+    assert "still in the folder" in project.prompt()

@@ -81,8 +81,9 @@ def close_todo(change: Change, archive: Archive, todo_id: str, status: TodoStatu
         raise Refused.at("todo_id", f"{todo_id} is {closure.status} already")
     ending.refuse_if_cancelled(goal)
     state = goal.state
-    if state.writeback is not None and state.writeback.turn.todo_id == todo_id:
-        state.writeback, state.held = None, ""
+    if status is TodoStatus.DROPPED and state.writeback and state.writeback.turn.todo_id == todo_id:
+        state.writeback = None
+        goal.give_up_held_edits()
     state.wait = None
     board.close(change, todo_id, status, by, unchecked=True)
     change.record_intervention(f"todo_{status}", by, todo_id=todo_id)

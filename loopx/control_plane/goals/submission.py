@@ -51,7 +51,7 @@ def submit(change: Change, archive: Archive, submission: Submission, by: str) ->
         state.phase = Phase.ACCEPT
     # With no todos, the objective is the work.
     is_new_work = goal.spec.objective != old.objective and not submission.todos
-    if is_new_work and not goal.has_open_todos:
+    if is_new_work:
         state.phase = Phase.PLAN
         state.ladders.pop(OBJECTIVE, None)
     if is_new_work or _gained_work(goal, was_open) or _needs_new_proof(old, goal.spec):
@@ -62,8 +62,8 @@ def _needs_new_proof(old: GoalSpec, new: GoalSpec) -> bool:
     return new.accept not in (None, old.accept) or _place(new) != _place(old)
 
 
-def _place(spec: GoalSpec) -> tuple[str | None, str | None]:
-    return spec.workspace, spec.isolation
+def _place(spec: GoalSpec) -> tuple[str | None, bool]:
+    return spec.workspace, spec.isolation == "none"
 
 
 def _gained_work(goal: Goal, was_open: set[str]) -> bool:
@@ -86,7 +86,8 @@ def _update_spec(change: Change, submission: Submission, by: str) -> None:
     if new.objective != old.objective and goal.find_gate(ACCEPT_GATE):
         board.close(change, ACCEPT_GATE, TodoStatus.DROPPED, by, "the objective has changed")
     if _place(new) != _place(old):
-        state.folder, state.held, state.writeback = None, "", None
+        state.folder = state.writeback = None
+        goal.give_up_held_edits()
 
 
 def _merged(current: Quota, before: Quota, after: Quota) -> Quota:

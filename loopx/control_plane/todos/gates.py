@@ -81,8 +81,8 @@ def reject(change: Change, archive: Archive, gate_id: str, by: str, note: str) -
     state = change.goal.state
     if gate.cause is GateCause.WRITEBACK:
         state.writeback = None
-    if gate.holds is not None:
-        state.held = ""
+    if state.held and (gate.holds == state.held_for or gate.cause is GateCause.WRITEBACK):
+        change.goal.give_up_held_edits()
     state.status = GoalStatus.PAUSED
     change.record("paused", by=by, summary=f"{gate.id} was rejected", dropped=dropped[1:50])
 

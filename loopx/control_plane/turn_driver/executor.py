@@ -31,7 +31,6 @@ _STOPS = {
     StopReason.SHUTDOWN: "stopped: the worker shut down",
     StopReason.LEASE_LOST: "stopped: the worker could not renew its lease",
 }
-_REFUSED = (Kind.VALIDATION_FAILED, Kind.HOST_FAILURE)
 
 
 class Claim(Struct, frozen=True):
@@ -129,9 +128,9 @@ def execute_writeback(claim: Claim, pending: Writeback, ports: Ports) -> Outcome
 def _prepare(claim: Claim, ports: Ports, held: str) -> Opening | Outcome:
     """Open and set up the workspace. An outcome says why the turn is over."""
     unstarted = Outcome(Kind.HOST_FAILURE, reached_host=False)
-    setup = claim.goal.spec.setup
+    setup, state = claim.goal.spec.setup, claim.goal.state
     try:
-        opening = ports.workspace.open(held, unstarted=not claim.goal.state.spent.turns)
+        opening = ports.workspace.open(held, unstarted=state.spent == state.spent_on_replies)
         if opening.needs_setup:
             if setup is not None and not (check := ports.check("setup", setup)).passed:
                 _close_quietly(ports.workspace)
@@ -189,10 +188,11 @@ def _with_losses(claim: Claim, outcome: Outcome, opening: Opening, edits: Edits)
 
 def _keep_edits(claim: Claim, outcome: Outcome, ports: Ports) -> Outcome:
     """Validated edits go to the branch, refused ones aside, and the rest wait for a later turn."""
-    refused = outcome.kind in _REFUSED and outcome.stopped is None
-    if refused or claim.turn.action is Action.REPLY:
+    if outcome.is_refused or claim.turn.action is Action.REPLY:
         return replace(outcome, set_aside=ports.workspace.set_aside() or outcome.set_aside)
     if outcome.kind.is_validated:
+        if outcome.accepted and not ports.workspace.is_as_reviewed():
+            outcome = replace(outcome, accepted=None)
         return _write_back(claim, outcome, ports)
     return replace(outcome, held=ports.workspace.hold())
 

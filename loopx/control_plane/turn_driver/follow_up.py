@@ -11,6 +11,7 @@ from loopx.control_plane.scheduler.backoff import doubling
 from loopx.control_plane.todos import board, gates
 from loopx.control_plane.turn_driver.claim import terms_of
 from loopx.model.action import Action
+from loopx.model.budget import Usage
 from loopx.model.change import Change, NoticeKind
 from loopx.model.goal import (
     FROM_HOST,
@@ -46,6 +47,7 @@ def after_turn(
     goal = change.goal
     if outcome.held is not None:
         goal.state.held = outcome.held
+        goal.state.held_for = outcome.held and (turn.todo_id or OBJECTIVE)
     if goal.state.status is GoalStatus.CANCELLED:
         return
     _set_timers(change, turn, outcome)
@@ -111,7 +113,8 @@ def _has_newer_messages(goal: Goal, turn: Turn) -> bool:
 
 
 def _set_timers(change: Change, turn: Turn, outcome: Outcome) -> None:
-    if outcome.trouble is not None or outcome.stopped is not None:
+    is_same_host = turn.host == change.goal.spec.host.kind
+    if outcome.trouble is not None or outcome.stopped is not None or not is_same_host:
         return
     state, result, is_reply = change.goal.state, outcome.result, turn.action is Action.REPLY
     failed_before, waited_before = state.backoff, state.wait
@@ -192,7 +195,7 @@ def _remember(goal: Goal, turn: Turn, outcome: Outcome) -> None:
     if outcome.reached_host:
         journal.conversation = outcome.conversation
         journal.conversation_for = conversation_key(goal, turn) if outcome.conversation else ""
-    if outcome.trouble is not None or not outcome.reached_host:
+    if not outcome.reached_host or (outcome.trouble is not None and outcome.usage == Usage()):
         return
     remark = Remark(subject, head(outcome.summary, REMARK_CHARS), ref=outcome.set_aside)
     if outcome.kind.is_validated:
@@ -200,7 +203,7 @@ def _remember(goal: Goal, turn: Turn, outcome: Outcome) -> None:
         journal.failure = journal.unfinished = None
         if outcome.accepted is not False:
             journal.evidence = outcome.detail or journal.evidence
-    elif outcome.kind in (Kind.VALIDATION_FAILED, Kind.HOST_FAILURE) and outcome.stopped is None:
+    elif outcome.is_refused:
         journal.failure = Remark(f"{subject}: {outcome.summary}", outcome.detail, ref=remark.ref)
     else:
         journal.unfinished = remark
