@@ -13,10 +13,13 @@ from celery import bootsteps
 from celery.worker import consumer, state
 from celery.worker.control import inspect_command
 
+from loopx.model.text import one_line
 from loopx.state.connection import connect
+from loopx.state.fleet import record_refusal
 from loopx.workers.events import FLUSH_SECONDS
 from loopx.workers.fetcher import Fetcher
 from loopx.workers.lanes import CONTROL_SLOTS
+from loopx.workers.lifecycle import presence
 from loopx.workers.messages import Hint, check_call, log_dropped
 from loopx.workers.outages import RETRY_SECONDS, OutageLog
 from loopx.workers.routing import CONTROL, HINT_LANES, lane_of_queue, lane_of_task
@@ -94,9 +97,13 @@ class Consumer(consumer.Consumer):
                 self._tell_sender(message, error)
 
     def _tell_sender(self, message: Any, error: Exception) -> None:
-        if not isinstance(error, redis.RedisError):
-            with suppress(Exception):  # It may have no id to answer to.
-                self.app.backend.store_result(message.headers["id"], error, "FAILURE")
+        if isinstance(error, redis.RedisError):
+            return
+        with suppress(Exception):  # For a sender that is not listening for a result.
+            task = one_line(str(message.headers.get("task") or "a message"))
+            record_refusal(presence().store, task, None, one_line(str(error), 200))
+        with suppress(Exception):  # It may have no id to answer to.
+            self.app.backend.store_result(message.headers["id"], error, "FAILURE")
 
     def call_soon_ack(self, acknowledge: Any, *args: Any, **kwargs: Any) -> None:
         """In the task's own thread, as the event loop does not run during a shutdown."""

@@ -7,8 +7,9 @@ from loopx.cli.call import Answer, Call
 def send(call: Call) -> Answer:
     goal_id = call.args.goal_id
     call.client.send_message(goal_id, call.args.text)
-    sent = f"Sent. The reply will be in: {wording.command('inbox', 'list', goal_id)}"
-    lines = [sent, *wording.what_happens_next(call.client, goal_id)]
+    reply = f"The reply will be in: {wording.command('inbox', 'list', goal_id)}"
+    reply = wording.no_replies_left(call.client.should_run(goal_id)) or reply
+    lines = [f"Sent. {reply}", *wording.what_happens_next(call.client, goal_id)]
     return Answer({"ok": True, "goal_id": goal_id}, lines)
 
 

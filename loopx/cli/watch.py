@@ -10,10 +10,12 @@ from loopx.cli.outlook import all_stuck, has_ended
 from loopx.cli.progress import Progress
 from loopx.client import Client
 from loopx.errors import BadInput, LoopXError, NotFound, Unavailable
+from loopx.model.action import Action
 
 _POLL_SECONDS = 0.1
 _NOTICE_SECONDS = 5
 _MOST_QUICK_DEATHS = 4
+_PROVIDER_PATIENCE_SECONDS = 20
 
 
 class Watch:
@@ -30,6 +32,7 @@ class Watch:
         self._client, self._children, self._worker = client, children, worker
         self._signals, self._seen = signals, seen
         self._has_joined = False
+        self._provider_failed_at: float | None = None
 
     def retry_marked_goals(self) -> None:
         """What an earlier worker found wrong may have been mended since."""
@@ -91,7 +94,17 @@ class Watch:
         progress.update(row for row in rows if self._has_joined or row["standing"] == "ready")
         if all(map(has_ended, rows)):
             return True
-        return self._has_joined and not patient and all_stuck(self._client, rows)
+        if not self._has_joined or patient or self._may_be_a_blip(rows):
+            return False
+        return all_stuck(self._client, rows)
+
+    def _may_be_a_blip(self, rows: list[Document]) -> bool:
+        """A quota provider that fails is given a while, as one dropped request ends no run."""
+        if all(row["effective_action"] != Action.PROVIDER_UNAVAILABLE for row in rows):
+            self._provider_failed_at = None
+            return False
+        self._provider_failed_at = self._provider_failed_at or time.monotonic()
+        return time.monotonic() < self._provider_failed_at + _PROVIDER_PATIENCE_SECONDS
 
     def _look_for_own_worker(self) -> None:
         names = [worker["name"] for worker in self._client.overview()["workers"]]

@@ -48,7 +48,8 @@ def explanation(decision: Document) -> list[str]:
 
 def _blockers(decision: Document, room: int) -> list[str]:
     """One of each cause is shown before a second of any, so that no cause hides another."""
-    blockers = decision["blockers"]
+    # Behind another blocker, `accept` is merely next, and no worker could start it.
+    blockers = [b for at, b in enumerate(decision["blockers"]) if not at or b["cause"] != "accept"]
     blocks = [_blocker(blocker, decision["scheduler"]["now"]) for blocker in blockers]
     if sum(map(len, blocks)) <= room:
         return [line for block in blocks for line in block]
@@ -101,8 +102,10 @@ def _notes(decision: Document) -> list[str]:
         gates = one_line(", ".join(people["open_gate_ids"]), 80)
         notes.append(f"Open gates: {gates}. See: {wording.command('gate', 'list', goal_id)}")
     if waiting := people["unanswered_messages"]:
-        see = wording.command("inbox", "list", goal_id)
-        notes.append(f"{wording.count(waiting, 'message')} with no reply yet. See: {see}")
+        see = (
+            wording.no_replies_left(decision) or f"See: {wording.command('inbox', 'list', goal_id)}"
+        )
+        notes.append(f"{wording.count(waiting, 'message')} with no reply yet. {see}")
     if not decision["scheduler"]["live_workers"]:
         notes.append(wording.START_A_WORKER)
     return notes

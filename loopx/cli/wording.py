@@ -116,6 +116,13 @@ def command(*words: str) -> str:
     return shlex.join(("loopx", *words))
 
 
+def no_replies_left(decision: Document) -> str:
+    if (limit := decision["interaction_contract"]["reply_limit_reached"]) is None:
+        return ""
+    more = command("quota", "set", decision["goal_id"], "--replies", str(limit + 5))
+    return f"The limit on replies is {limit}, and has been reached. Raise it with: {more}"
+
+
 def what_happens_next(client: "Client", goal_id: str) -> list[str]:
     """After a change to a goal: what still holds it, or else the lack of a worker."""
     for row in client.summaries([goal_id]):

@@ -69,14 +69,14 @@ def _read_toml(text: str) -> object:
 
 def _read_json(text: str) -> object:
     try:
-        return json.loads(text, parse_float=Bare, object_pairs_hook=_without_repeats)
+        return json.loads(text, parse_float=Bare, object_pairs_hook=without_repeats)
     except json.JSONDecodeError as error:
         advice = "JSON needs double quotes, and allows no comments and no comma before ] or }"
         problem = re.sub("( starting)? at$", "", error.msg)
         raise _syntax_error(text, error.lineno, error.colno, problem, advice) from None
 
 
-def _without_repeats(pairs: list[tuple[str, object]]) -> dict[str, object]:
+def without_repeats(pairs: list[tuple[str, object]]) -> dict[str, object]:
     table: dict[str, object] = {}
     for key, value in pairs:
         if key in table:

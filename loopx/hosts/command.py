@@ -15,7 +15,7 @@ from loopx.hosts.exchange import failure, highest, report_of, request_of, timed_
 from loopx.hosts.scratch import private_folder
 from loopx.model.budget import Usage
 from loopx.model.host import HostReport, Trouble
-from loopx.model.limits import KB, MB, RESULT_BYTES
+from loopx.model.limits import KB, MB, RESULT_FILE_BYTES
 from loopx.model.process import Ending, Finished
 from loopx.model.spec import Command, HostSpec
 from loopx.model.text import one_line
@@ -108,8 +108,8 @@ class _ResultFile:
             raise _Unreadable("is not a regular file")
         # It could be swapped for a FIFO at this very moment.
         with open(os.open(self.path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW), "rb") as file:
-            if (size := os.fstat(file.fileno()).st_size) > RESULT_BYTES:
-                raise _Unreadable(f"is larger than {RESULT_BYTES // MB} MB")
+            if (size := os.fstat(file.fileno()).st_size) > RESULT_FILE_BYTES:
+                raise _Unreadable(f"is larger than {RESULT_FILE_BYTES // MB} MB")
             if not (raw := file.read(size)):
                 raise _Unreadable("is empty")
             return raw

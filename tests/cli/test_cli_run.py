@@ -179,3 +179,17 @@ def test_a_worker_that_cannot_start_ends_the_run_with_its_log(fleet, tmp_path):
     assert result.returncode == 1
     assert "celery is broken" in result.stdout
     assert "keeps dying" in result.stderr
+
+
+def test_a_provider_that_fails_twice_does_not_end_the_run(fleet, tmp_path):
+    (tmp_path / "flaky.py").write_text(
+        "failures = [OSError('down'), OSError('down')]\n"
+        "def check(decision):\n"
+        "    if failures:\n"
+        "        raise failures.pop()\n"
+        "    return decision\n"
+    )
+
+    ran = fleet.loopx("run", goal_file(tmp_path, quota={"provider": "flaky:check"}))
+
+    assert (ran.returncode, "provider failed" in ran.stdout) == (0, True)

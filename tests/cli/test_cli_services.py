@@ -6,6 +6,7 @@ import urllib.request
 
 import psutil
 import pytest
+from celery import Celery
 
 from loopx import Client
 from tests.cli.goals import goal
@@ -96,3 +97,14 @@ def test_doctor_reports_notices_that_wait(loopx, worker):
     worker.client.cancel("docs")
 
     assert "1 undelivered" in loopx("doctor").out
+
+
+def test_a_command_that_never_becomes_a_task_shows_in_the_status(fleet):
+    fleet.start_worker()
+    with Celery(broker=fleet.settings.redis_url, set_as_current=False) as sender:
+        sender.send_task("loopx.goal.sbumit", [{}], queue=fleet.settings.queue("control"))
+
+    (refusal,) = wait_for(lambda: fleet.client.overview()["refused"])
+
+    assert "no task named loopx.goal.sbumit" in refusal["error"]
+    assert "sbumit" in fleet.loopx("status").stdout

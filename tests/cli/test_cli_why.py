@@ -101,3 +101,27 @@ def test_a_reply_that_is_only_backing_off_is_waited_for(worker):
     worker.client.send_message("docs", "Hello?")
     assert not stuck(worker)
     assert worker.results("docs")[0] == "host_failure"
+
+
+def test_a_message_past_the_limit_on_replies_is_told_how_to_get_one(loopx, worker):
+    worker.client.submit(goal(accept="human", quota={"replies": 0}))
+    worker.drain()
+
+    sent = loopx("inbox", "send", "docs", "Hello?").out
+    remedy = "loopx quota set docs --replies 5"
+    assert remedy in sent
+    assert remedy in loopx("why", "docs").out
+
+    loopx(*remedy.split()[1:])
+    worker.drain()
+    assert worker.client.inbox("docs")[-1]["kind"] == "reply"
+
+
+def test_a_paused_goal_with_only_accept_left_is_not_sent_to_start_a_worker(loopx, worker):
+    worker.client.submit(goal())
+    worker.client.pause("docs")
+    worker.client.complete_todo("docs", "write")
+
+    shown = loopx("why", "docs").out
+
+    assert ("goal resume" in shown, "celery" in shown) == (True, False)

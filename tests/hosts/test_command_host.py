@@ -69,6 +69,13 @@ def test_a_result_is_read_and_a_long_summary_cut(turn):
     assert report.usage == report.result.usage == Usage(12, 20_000)
 
 
+def test_a_summary_of_megabytes_loses_neither_the_turn_nor_its_usage(turn):
+    result = {"summary": "x" * 5_000_000, "usage": {"usd": 1}}
+    (turn.workspace / "result").write_text(json.dumps(result))
+    report = run(turn, "cp result $LOOPX_RESULT")
+    assert (report.result.status, report.usage) == (HostStatus.DONE, Usage(0, 1_000_000))
+
+
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_result_may_have_a_byte_order_mark(turn, encoding):
     (turn.workspace / "result").write_text('{"summary": "é"}\r\n', encoding=encoding)
@@ -85,7 +92,7 @@ def test_a_result_may_have_a_byte_order_mark(turn, encoding):
         ("mkfifo $LOOPX_RESULT", "not a regular file"),
         ("mkdir $LOOPX_RESULT", "not a regular file"),
         ("ln -s /dev/zero $LOOPX_RESULT", "not a regular file"),
-        ("head -c 5000000 /dev/zero > $LOOPX_RESULT", "larger than 4 MB"),
+        ("head -c 40000000 /dev/zero > $LOOPX_RESULT", "larger than 32 MB"),
         ("yes [ | head -n 200000 > $LOOPX_RESULT", "nested too deeply"),
         (writes(status="finished"), "status"),
         (writes(usage={"tokens": -5}), "usage.tokens"),

@@ -121,6 +121,7 @@ MISTAKES = [
     ("POST /api/goals", "{oops", 422, "body"),
     ("POST /api/goals", b"\xff\xfe\x00", 422, "body"),
     ("POST /api/goals", "[]", 422, "body"),
+    ("PATCH /api/goals/docs/quota", '{"usd": 1, "usd": 100}', 422, "body"),
     ("POST /api/import", "", 422, "body"),
     ("POST /api/import", b"\x00\x81\xff", 422, "body"),
     ("POST /api/goals", "[" * 100_000, 422, "body"),

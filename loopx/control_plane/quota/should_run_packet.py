@@ -134,10 +134,12 @@ def _execution_obligation(decision: Decision) -> dict[str, Any]:
 def _interaction_contract(decision: Decision) -> dict[str, Any]:
     goal = decision.plan.goal
     live = goal if goal is not None and not goal.state.status.has_ended else None
+    short = live and live.state.unanswered and budget.reply_shortfall(live, decision.plan.now)
     return {
         "user_action_required": bool(live) and any(b.needs_person for b in decision.blockers),
         "open_gate_ids": [gate.id for gate in live.open_gates] if live else [],
         "unanswered_messages": live.state.unanswered if live else 0,
+        "reply_limit_reached": short.limit if short else None,
     }
 
 

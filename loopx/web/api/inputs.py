@@ -11,6 +11,7 @@ from typing import Annotated, Any, TypeVar
 from fastapi import Depends, Header, Request
 
 from loopx.client import Client
+from loopx.contracts.goal_file import without_repeats
 from loopx.contracts.section import Section
 from loopx.errors import BadInput
 from loopx.model.text import digest
@@ -64,7 +65,9 @@ def _writer(
 
 def _json_body(body: RawBody) -> dict[str, Any]:
     try:
-        data = json.loads(body) if body.strip() else {}
+        data = json.loads(body, object_pairs_hook=without_repeats) if body.strip() else {}
+    except BadInput as error:
+        raise BadInput.at("body", error.mistakes[0].problem) from None
     except ValueError as error:
         raise BadInput.at("body", f"is not JSON: {error}") from None
     except RecursionError:
