@@ -279,8 +279,10 @@ class Closure(Struct, frozen=True, omit_defaults=True):
     by: str
     note: str = ""
     unchecked: bool = False
+    rejected: bool = False
+    """It was dropped with a gate that a person rejected."""
     gate: str | None = None
-    """Work that comes after this todo, however late it is added, needs this gate's approval."""
+    """For a wait that expired, the gate that asks whether to go on without it."""
 
 
 class Archive(Struct):

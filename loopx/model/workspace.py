@@ -64,8 +64,11 @@ class Workspace(Protocol):
     def review(self) -> Edits:
         """See what the host changed, and restore the protected files."""
 
-    def is_as_reviewed(self) -> bool:
-        """False if the checks saw files that the branch will not have, or missed some it will."""
+    def drop_later_edits(self) -> None:
+        """Undo what checks have written since `review`, which the branch will never have."""
+
+    def has_fallen_behind(self) -> bool:
+        """Whether the branch has got commits since `open`."""
 
     def seal(self, message: str) -> Sealed | None:
         """Commit the reviewed edits without moving the branch. None: there is nothing to commit."""

@@ -142,7 +142,9 @@ def logs(ledger: Ledger, goal_id: str, after: int) -> Document:
 
 
 def inbox(ledger: Ledger, goal_id: str) -> list[Document]:
-    journal = require_goal(ledger.read(goal_id)).journal
+    snapshot = ledger.read(goal_id)
+    goal = require_goal(snapshot)
+    journal, is_spent = goal.journal, budget.reply_shortfall(goal, snapshot.now) is not None
     answered = max((message.number for message in journal.messages if message.is_reply), default=0)
     return [
         {
@@ -152,6 +154,7 @@ def inbox(ledger: Ledger, goal_id: str) -> list[Document]:
             "by": message.by,
             "text": message.text,
             "answered": message.is_reply or message.number <= answered,
+            "past_reply_limit": is_spent and not message.is_reply and message.number > answered,
         }
         for message in records.read_messages(ledger.store, goal_id)
     ]

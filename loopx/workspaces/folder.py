@@ -72,8 +72,11 @@ class FolderWorkspace:
         )
         return Edits(changed, protected)
 
-    def is_as_reviewed(self) -> bool:
-        return True  # What a check has written stays, so the next check would see the same.
+    def drop_later_edits(self) -> None:
+        """What a check has written stays."""
+
+    def has_fallen_behind(self) -> bool:
+        return False
 
     def seal(self, message: str) -> Sealed | None:
         self.close()

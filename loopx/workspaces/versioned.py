@@ -136,10 +136,12 @@ class GitWorkspace:
         return Edits(progress.reviewed != progress.found, protected)
 
     @files.plain_errors()
-    def is_as_reviewed(self) -> bool:
-        progress = self._progress
-        same_files = self._worktree.snapshot(progress.never_committed) == progress.reviewed
-        return same_files and self._repository.tip() == progress.tip
+    def drop_later_edits(self) -> None:
+        self._worktree.reset(self._reviewed_tree(), self._progress.never_committed)
+
+    @files.plain_errors()
+    def has_fallen_behind(self) -> bool:
+        return self._repository.tip() != self._progress.tip
 
     @files.plain_errors()
     def seal(self, message: str) -> Sealed | None:

@@ -244,3 +244,15 @@ def test_editing_a_monitors_schedule_keeps_its_baseline(worker, folder):
     worker.submit(folder, monitors=[watch | {"every": "2h"}])
 
     assert worker.poll() == "changed"
+
+
+def test_an_edit_elsewhere_does_not_restart_a_monitor_whose_wait_is_over(worker, folder):
+    fields = {"monitors": [FLAG | {"after": ["port"]}], "todos": [{"id": "port", "text": "Port"}]}
+    worker.submit(folder, **fields)
+    worker.drain()
+    worker.poll()
+    before = worker.ledger.read("g").goal.monitors
+
+    worker.submit(folder, quota={"turns": 9}, **fields)
+
+    assert worker.ledger.read("g").goal.monitors == before

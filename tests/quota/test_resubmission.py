@@ -129,46 +129,6 @@ def test_correcting_a_stalled_todos_check_starts_its_ladder_afresh(worker, clien
     assert asked("action") == ["run_now"] * 4
 
 
-def behind_ship(text, after="ship"):
-    todos = [
-        {"id": "tag", "text": "Tag it", "after": ["ship"]},
-        {"text": text, "after": [after]},
-    ]
-    return scripted(todos=todos, gates=[{"id": "ship", "text": "Release it?"}])
-
-
-@pytest.mark.parametrize("after", ["ship", "tag"])
-@pytest.mark.parametrize("way_in", ["reworded", "added"])
-def test_new_work_behind_a_rejected_gate_asks_again(worker, client, after, way_in):
-    client.submit(behind_ship("Deploy to prod", after))
-    client.reject("g", "ship", "Not today")
-
-    if way_in == "reworded":
-        client.submit(behind_ship("Deploy to production", after))
-    else:
-        client.add_todo("g", "Deploy to production", after=[after])
-    client.resume("g")
-    worker.drain()
-    assert (asked("todo"), [gate["id"] for gate in client.gates("g")]) == ([], ["ship"])
-
-    client.approve("g", "ship")
-    client.submit(behind_ship("Deploy it", after))
-    worker.drain()
-    assert "Deploy it" in [todo["text"] for todo in asked("todo")]
-    assert client.goal("g")["status"] == "complete"
-
-
-def test_a_rejected_gate_that_has_left_the_file_holds_nothing(worker, client):
-    client.submit(behind_ship("Deploy to prod"))
-    client.reject("g", "ship", "Not today")
-
-    client.submit(scripted(todos=["tag", {"text": "Deploy", "after": ["tag"]}]))
-    client.resume("g")
-    worker.drain()
-
-    assert [todo["text"] for todo in asked("todo")] == ["Deploy"]
-
-
 def test_a_todo_that_is_put_behind_a_gate_in_mid_turn_waits_for_it(worker, client):
     edit = {
         "todos": [{"id": "a", "text": "a", "after": ["x"]}],

@@ -190,6 +190,18 @@ def test_no_room_is_kept_for_a_goal_that_waits_for_another(worker, client):
     assert client.should_run("then")["blockers"][0]["cause"] == "pool"
 
 
+def test_a_goal_that_waits_for_another_is_not_throttled_once_its_pool_is_raised(worker, client):
+    client.set_pool("p", turns=0)
+    client.submit(scripted(None, "first", accept="human"))
+    client.submit(scripted(None, "then", after=["first"], quota={"pool": "p"}))
+    worker.drain()
+
+    client.set_pool("p", turns=1)
+    worker.drain()
+
+    assert client.goal("then")["standing"] == "waiting"
+
+
 def test_small_turns_that_overlap_cannot_starve_a_large_one(worker, client):
     seen = []
 

@@ -145,3 +145,12 @@ def test_the_plot_shows_what_counted_against_the_budget(window, totals):
 def test_amounts_are_short_and_never_round_a_cost_to_nothing():
     assert [amount(n, "tokens") for n in (999, 1234, 999_999)] == ["999", "1.23k", "1M"]
     assert [amount(n, "usd") for n in (0, 0.004, 1234.5)] == ["$0.00", "$0.0040", "$1,234.50"]
+
+
+def test_a_message_past_the_limit_on_replies_says_how_to_get_one(person, worker, client):
+    client.submit({**gated(), "quota": {"replies": 0}})
+    worker.drain()
+    client.send_message("docs", "Hello?")
+
+    for path in ("/", "/goals/docs"):
+        assert "loopx quota set docs --replies N" in person.get(path).text

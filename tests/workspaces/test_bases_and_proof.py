@@ -44,22 +44,22 @@ def test_a_new_goal_keeps_the_unmerged_commits_of_a_branch_that_was_there(projec
 
 def test_accept_does_not_count_if_it_saw_a_validators_edits(project, worker):
     checks = {"validate": "touch generated", "accept": "test -f generated"}
-    worker.client.submit(project.goal("touch work", todos=[], quota={"turns": 1}, **checks))
+    worker.client.submit(project.goal("touch work", todos=[], **checks))
 
     worker.drain()
 
-    assert worker.client.goal("g")["status"] == "active"
-    assert "accept_failed" in [event["kind"] for event in worker.client.history("g")]
+    assert worker.results("g") == ["validated_progress"] + ["validation_failed"] * 5
+    assert [gate["cause"] for gate in worker.client.gates("g")] == ["stall"]
 
 
 def test_a_commit_to_the_branch_during_a_turn_calls_for_accept_again(project):
     workspace = project.opened()
     workspace.review()
-    assert workspace.is_as_reviewed()
+    assert not workspace.has_fallen_behind()
 
     project.sh("git commit -q --allow-empty -m Mine; git branch -f loopx/g")
 
-    assert not workspace.is_as_reviewed()
+    assert workspace.has_fallen_behind()
 
 
 def test_a_commit_that_a_host_rebased_onto_the_branch_is_taken_back(project):

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from loopx.control_plane.goals import ending
 from loopx.control_plane.todos import board, gates
+from loopx.control_plane.todos.late_followers import hold_behind_gates
 from loopx.errors import NotFound, Refused
 from loopx.model import limits
 from loopx.model.change import Change
@@ -63,9 +64,7 @@ def add_todo(change: Change, archive: Archive, spec: TodoSpec, by: str) -> None:
             raise Refused.at("after", f"{other} never succeeds, so nothing can come after it")
     if known is not None:
         board.reopen(change, spec.id)
-    work = board.add_work(change, spec, by)
-    for gate_id in gates.gates_behind(archive, spec.after):
-        gates.hold_at(change, archive, work, gate_id)
+    hold_behind_gates(change, archive, board.add_work(change, spec, by))
     change.record_intervention("todo_added", by, todo_id=spec.id, summary=one_line(spec.text))
     ending.reopen_if_complete(change)
 

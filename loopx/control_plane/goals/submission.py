@@ -5,6 +5,7 @@ from msgspec.structs import asdict, replace
 
 from loopx.control_plane.goals import ending
 from loopx.control_plane.todos import board, gates
+from loopx.control_plane.todos.late_followers import hold_behind_gates
 from loopx.model.budget import Quota
 from loopx.model.change import Change
 from loopx.model.goal import (
@@ -46,7 +47,6 @@ def submit(change: Change, archive: Archive, submission: Submission, by: str) ->
     _update_spec(change, submission, by)
     was_open = {todo.id for todo in goal.open_todos()}
     _update_todos(change, archive, submission.todos)
-    _hold_late_followers(change, archive, submission.todos)
     if submission.todos and (state.phase is Phase.PLAN or _gained_work(goal, was_open)):
         state.phase = Phase.ACCEPT
     # With no todos, the objective is the work.
@@ -120,16 +120,10 @@ def _update_todos(change: Change, archive: Archive, specs: tuple[TodoSpec, ...])
     goal.work = sorted((t for t in todos if isinstance(t, Work)), key=lambda work: work.priority)
     goal.gates = [todo for todo in todos if isinstance(todo, Gate)]
     goal.monitors = [todo for todo in todos if isinstance(todo, Monitor)]
-
-
-def _hold_late_followers(change: Change, archive: Archive, specs: tuple[TodoSpec, ...]) -> None:
-    """Rewording a todo, or adding one, is no way round a gate that is still in force."""
-    still_open = {todo.id: todo for todo in change.goal.open_todos()}
-    listed = {spec.id for spec in specs}
-    for spec in specs:
-        for gate_id in gates.gates_behind(archive, spec.after) if spec.id in still_open else ():
-            if gate_id in listed or MADE_BY_LOOPX in gate_id:
-                gates.hold_at(change, archive, still_open[spec.id], gate_id)
+    for todo in todos:
+        hold_behind_gates(change, archive, todo)
+        if isinstance(todo, Monitor) and todo.waits_for:
+            todo.started_at = todo.due_at = None
 
 
 def _stays_open(change: Change, spec: TodoSpec, closure: Closure | None) -> bool:
@@ -160,8 +154,8 @@ def _carried_over(
     raised_gates = tuple(each for each in old.waits_for if MADE_BY_LOOPX in each) if old else ()
     new = board.open_todo(spec, spec.after + raised_gates)
     if isinstance(old, Monitor) and isinstance(new, Monitor):
-        if old.spec == new.spec and not new.waits_for:
-            return replace(old, priority=new.priority, waits_for=())
+        if old.spec == new.spec:
+            return replace(old, priority=new.priority, waits_for=new.waits_for)
         if _subject(old.spec) == _subject(new.spec):
             new.result_hash, new.follow_up = old.result_hash, old.follow_up
     if isinstance(old, Gate) and isinstance(new, Gate):

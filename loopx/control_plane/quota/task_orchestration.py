@@ -18,13 +18,6 @@ _STANDINGS = {
     "capability": Standing.BLOCKED,
 }
 
-_WAITS_INSTEAD_FOR = {
-    # A gate holds the goal only while no other todo can run.
-    "gate": "capability",
-    # In a pool's line, a goal could keep room from the very goal that it comes after.
-    **dict.fromkeys(("pool", "pool_reserved", "pool_queue"), "dependency"),
-}
-
 
 def next_look(
     now: Millis, blockers: tuple[Blocker, ...] = (), reply_at: Millis | None = None
@@ -32,8 +25,9 @@ def next_look(
     """Only the deciding blocker is waited for: until it lifts, the others make no difference."""
     if not blockers or blockers[0].chore is not None:
         return Wake(now)
-    instead = _WAITS_INSTEAD_FOR.get(blockers[0].cause)
-    wake = next((each for each in blockers if each.cause == instead), blockers[0]).wake
+    wake = blockers[0].wake
+    if blockers[0].cause == "gate":  # The exception: it holds only while no other todo can run.
+        wake = next((each.wake for each in blockers if each.cause == "capability"), wake)
     return wake if reply_at is None else replace(wake, at=min(reply_at, wake.at or reply_at))
 
 

@@ -3,7 +3,10 @@
 import math
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from loopx.control_plane.quota import budget
+from loopx.control_plane.quota.blockers import waiting_for_goals
 from loopx.control_plane.quota.decision import Blocker
 from loopx.control_plane.quota.should_run_prepare import _QuotaDecisionPreparation
 from loopx.model.action import Action
@@ -21,9 +24,15 @@ def throttled(facts: _QuotaDecisionPreparation) -> Iterator[Blocker]:
     if facts.pool is not None:
         wanted = Spend(1, facts.caps.tokens or 0, facts.caps.micros or 0)
         if short := list(budget.pool_shortfalls(facts.pool, wanted)):
-            yield _shared_budget(facts.pool, wanted, short)
+            shared = [_shared_budget(facts.pool, wanted, short)]
         else:
-            yield from _behind_another_goal(facts.goal, facts.pool, wanted)
+            shared = list(_behind_another_goal(facts.goal, facts.pool, wanted))
+        for blocker in shared:
+            if dependency := next(waiting_for_goals(facts), None):
+                # In the pool's line, it could keep room from the very goal that it comes after.
+                topics = (*dependency.wake.topics, pool_limits_topic(facts.pool.name))
+                blocker = replace(blocker, wake=Wake(blocker.lifts_at, topics))
+            yield blocker
 
 
 def flag_for(dimension: str, limit: int, compute: float = 1.0) -> str:

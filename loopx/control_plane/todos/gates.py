@@ -14,11 +14,9 @@ from loopx.model.goal import (
     Gate,
     GateCause,
     GoalStatus,
-    Monitor,
     Phase,
     Remark,
     TodoStatus,
-    Work,
 )
 from loopx.model.spec import ACCEPT_GATE, MADE_BY_LOOPX, TodoKind, TodoSpec
 from loopx.model.text import head, one_line
@@ -76,8 +74,8 @@ def reject(change: Change, archive: Archive, gate_id: str, by: str, note: str) -
         return
     dropped = board.drop_with_followers(change, gate.id, by, f"the gate {gate.id} was rejected")
     change.archive.closures[gate.id] = Closure(TodoStatus.DROPPED, change.now, by, note)
-    if gate.holds is None:
-        put_behind_gate(change, dropped, gate.id)
+    for todo_id in dropped:
+        change.archive.closures[todo_id] = replace(change.archive.closures[todo_id], rejected=True)
     state = change.goal.state
     if gate.cause is GateCause.WRITEBACK:
         state.writeback = None
@@ -85,31 +83,6 @@ def reject(change: Change, archive: Archive, gate_id: str, by: str, note: str) -
         change.goal.give_up_held_edits()
     state.status = GoalStatus.PAUSED
     change.record("paused", by=by, summary=f"{gate.id} was rejected", dropped=dropped[1:50])
-
-
-def put_behind_gate(change: Change, just_closed: list[str], gate_id: str) -> None:
-    closures = change.archive.closures
-    for todo_id in just_closed:
-        closures[todo_id] = replace(closures[todo_id], gate=gate_id)
-
-
-def gates_behind(archive: Archive, after: tuple[str, ...]) -> list[str]:
-    """The gates that stand in for closed todos of `after`, and that nobody has approved."""
-    closures = archive.closures
-    named = {closure.gate: None for other in after if (closure := closures.get(other))}
-    approved = {g for g in named if g in closures and closures[g].status is TodoStatus.DONE}
-    return [gate_id for gate_id in named if gate_id is not None and gate_id not in approved]
-
-
-def hold_at(change: Change, archive: Archive, todo: Work | Gate | Monitor, gate_id: str) -> None:
-    """A gate that was rejected is asked again."""
-    if change.goal.find_gate(gate_id) is None:
-        board.reopen(change, gate_id)
-        cause = GateCause.EXPIRY if MADE_BY_LOOPX in gate_id else GateCause.PLANNED
-        headline = one_line(archive.definitions[gate_id].spec.text, 200)
-        change.goal.gates.append(Gate(gate_id, cause, headline))
-    if gate_id not in todo.waits_for:
-        todo.waits_for += (gate_id,)
 
 
 def try_accept_again(change: Change, by: str) -> None:

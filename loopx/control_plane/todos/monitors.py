@@ -99,7 +99,8 @@ def expire(change: Change, monitor: Monitor) -> None:
     for waiter in board.waiting_for(change.goal, monitor.id):
         waiter.waits_for += (gate.id,)
     board.close(change, monitor.id, TodoStatus.DROPPED, "expiry")
-    gates.put_behind_gate(change, [monitor.id], gate.id)
+    closures = change.archive.closures
+    closures[monitor.id] = replace(closures[monitor.id], gate=gate.id)
 
 
 def _count(monitor: Monitor, seen: Observation, now: int) -> None:

@@ -47,9 +47,6 @@ class Ports(Checks, Protocol):
     """The effects that a turn has."""
 
     @property
-    def workspace(self) -> Workspace: ...
-
-    @property
     def stop_reason(self) -> StopReason | None: ...
 
     def inspect(self) -> Trouble | None:
@@ -191,7 +188,7 @@ def _keep_edits(claim: Claim, outcome: Outcome, ports: Ports) -> Outcome:
     if outcome.is_refused or claim.turn.action is Action.REPLY:
         return replace(outcome, set_aside=ports.workspace.set_aside() or outcome.set_aside)
     if outcome.kind.is_validated:
-        if outcome.accepted and not ports.workspace.is_as_reviewed():
+        if outcome.accepted and ports.workspace.has_fallen_behind():
             outcome = replace(outcome, accepted=None)
         return _write_back(claim, outcome, ports)
     return replace(outcome, held=ports.workspace.hold())

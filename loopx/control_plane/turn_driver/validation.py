@@ -13,7 +13,7 @@ from loopx.model.spec import Command
 from loopx.model.text import one_line, tail
 from loopx.model.turn import LoopXTurnResultKind as Kind
 from loopx.model.turn import Outcome, Turn
-from loopx.model.workspace import Edits, Opening
+from loopx.model.workspace import Edits, Opening, Workspace
 
 
 class Stopped(Exception):
@@ -28,6 +28,9 @@ class Check(Struct, frozen=True):
 
 
 class Checks(Protocol):
+    @property
+    def workspace(self) -> Workspace: ...
+
     def check(self, name: str, command: Command) -> Check:
         """Raises Stopped."""
 
@@ -92,6 +95,8 @@ def _validate_objective(
     if goal.spec.accept is None:
         nothing = "the host reported progress, but changed nothing and added no todo"
         return outcome if done else _refused(outcome, nothing)
+    if goal.spec.validate is not None:
+        checks.workspace.drop_later_edits()
     check = checks.check("accept", goal.spec.accept)
     if check.passed:
         return replace(outcome, accepted=True, unchecked=False, detail=check.transcript)
