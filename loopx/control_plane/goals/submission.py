@@ -47,14 +47,15 @@ def submit(change: Change, archive: Archive, submission: Submission, by: str) ->
     _update_spec(change, submission, by)
     was_open = {todo.id for todo in goal.open_todos()}
     _update_todos(change, archive, submission.todos)
-    if submission.todos and (state.phase is Phase.PLAN or _gained_work(goal, was_open)):
+    has_new_todos = _gained_work(goal, was_open)
+    if submission.todos and (state.phase is Phase.PLAN or has_new_todos):
         state.phase = Phase.ACCEPT
     # With no todos, the objective is the work.
     is_new_work = goal.spec.objective != old.objective and not submission.todos
     if is_new_work:
         state.phase = Phase.PLAN
         state.ladders.pop(OBJECTIVE, None)
-    if is_new_work or _gained_work(goal, was_open) or _needs_new_proof(old, goal.spec):
+    if is_new_work or has_new_todos or _needs_new_proof(old, goal.spec):
         ending.reopen_if_complete(change)
 
 
