@@ -117,7 +117,7 @@ def command(*words: str) -> str:
 
 
 def no_replies_left(decision: Document) -> str:
-    if (limit := decision["interaction_contract"]["reply_limit_reached"]) is None:
+    if (limit := decision["interaction_contract"]["exhausted_reply_limit"]) is None:
         return ""
     more = command("quota", "set", decision["goal_id"], "--replies", str(limit + 5))
     return f"The limit on replies is {limit}, and has been reached. Raise it with: {more}"

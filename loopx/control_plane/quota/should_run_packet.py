@@ -139,7 +139,7 @@ def _interaction_contract(decision: Decision) -> dict[str, Any]:
         "user_action_required": bool(live) and any(b.needs_person for b in decision.blockers),
         "open_gate_ids": [gate.id for gate in live.open_gates] if live else [],
         "unanswered_messages": live.state.unanswered if live else 0,
-        "reply_limit_reached": short.limit if short else None,
+        "exhausted_reply_limit": short.limit if short else None,
     }
 
 
