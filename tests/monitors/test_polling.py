@@ -133,6 +133,17 @@ def test_an_overdue_monitor_goes_first_and_then_work_does(worker, folder):
         assert len(worker.results("g")) == turns
 
 
+@pytest.mark.parametrize("priority", ["P0", "P4"])
+def test_the_overdue_poll_that_adds_a_todo_has_gone_before_it(worker, folder, priority):
+    worker.submit(folder, monitors=[FLAG | {"on_change": "Look", "priority": priority}])
+    worker.poll()
+    (folder / "flag").touch()
+    worker.let_fall_behind("m")
+    assert worker.poll() == "changed"
+    worker.let_fall_behind("m")
+    assert worker.client.should_run("g")["effective_action"] == "run_now"
+
+
 def test_a_lesser_monitor_neither_holds_work_nor_pays_anothers_debt(worker, folder):
     lesser = FLAG | {"id": "lesser", "priority": "P4"}
     worker.submit(folder, monitors=[FLAG, lesser], todos=[{"text": "one"}])

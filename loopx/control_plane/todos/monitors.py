@@ -47,9 +47,15 @@ def start_reachable_monitors(change: Change) -> None:
 
 def observe(change: Change, monitor: Monitor, text: str, seen: Observation, by: str) -> Polled:
     """Apply one poll. `text` is the monitor's own, from its definition."""
-    goal = change.goal
-    if is_overdue(monitor, change.now) and goal.state.turn is None:
+    goal, was_overdue = change.goal, is_overdue(monitor, change.now)
+    polled = _apply(change, monitor, text, seen, by)
+    # Last, as the work that this poll goes before may be the todo that it has just added.
+    if was_overdue and goal.state.turn is None:
         goal.state.debt_paid |= _goes_before_work(goal, monitor)
+    return polled
+
+
+def _apply(change: Change, monitor: Monitor, text: str, seen: Observation, by: str) -> Polled:
     changed = is_change(monitor, seen)
     _count(monitor, seen, change.now)
     if seen.error:
