@@ -149,6 +149,8 @@ class GoalState(Struct, omit_defaults=True):
     turn: Turn | None = None
     served_at: Millis = 0
     writeback: Writeback | None = None
+    last_commit: str = ""
+    """The latest validated work that reached the branch."""
     held: str = ""
     held_for: str = OBJECTIVE
     """The todo whose turn left the held edits."""

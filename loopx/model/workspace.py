@@ -46,10 +46,11 @@ class Workspace(Protocol):
     def path(self) -> Path:
         """Where hosts and checks run."""
 
-    def open(self, held: str, *, unstarted: bool = False) -> Opening:
+    def open(self, held: str, *, unstarted: bool = False, last_commit: str = "") -> Opening:
         """Bring the workspace to the tip of the goal's branch, plus the edits that `hold` kept.
 
-        The branch of a goal that is `unstarted` first catches up with its base.
+        The branch of a goal that is `unstarted` first catches up with its base. A deleted branch
+        is made again only if its base has the work up to `last_commit`.
         """
 
     def finish_setup(self) -> None:

@@ -37,7 +37,7 @@ class FolderWorkspace:
         return self._location.path
 
     @files.plain_errors()
-    def open(self, held: str, *, unstarted: bool = False) -> Opening:
+    def open(self, held: str, *, unstarted: bool = False, last_commit: str = "") -> Opening:
         self._runner.ensure_held()
         if not self.path.is_dir():
             self._create()

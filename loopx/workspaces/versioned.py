@@ -15,7 +15,7 @@ from loopx.model.process import Runner
 from loopx.model.spec import GoalSpec
 from loopx.model.text import digest, printable
 from loopx.model.workspace import Edits, Opening, Sealed
-from loopx.workspaces import copies, editable, files, history, publishing
+from loopx.workspaces import copies, deleted_branch, editable, files, history, publishing
 from loopx.workspaces.git import GitRefused, without_repository_variables
 from loopx.workspaces.location import Kind, Location
 from loopx.workspaces.protection import Protection
@@ -81,10 +81,10 @@ class GitWorkspace:
         return self._location.path
 
     @files.plain_errors()
-    def open(self, held: str, *, unstarted: bool = False) -> Opening:
+    def open(self, held: str, *, unstarted: bool = False, last_commit: str = "") -> Opening:
         self._take_back_host_commits()
         if (tip := self._repository.tip()) is None:
-            tip = self._start_branch()
+            tip = self._start_branch(last_commit)
         elif unstarted:
             tip = self._catch_up(tip)
         self._repository.fetch_kept()
@@ -218,8 +218,10 @@ class GitWorkspace:
             self.review()
         return self._progress.reviewed
 
-    def _start_branch(self) -> str:
+    def _start_branch(self, last_commit: str) -> str:
         base = self._repository.find_base(self._spec.base)
+        if last_commit:
+            deleted_branch.require_merged(self._repository, last_commit, base)
         try:
             self._repository.move_branch(base, None)
         except GitRefused:

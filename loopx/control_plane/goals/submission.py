@@ -88,6 +88,7 @@ def _update_spec(change: Change, submission: Submission, by: str) -> None:
         board.close(change, ACCEPT_GATE, TodoStatus.DROPPED, by, "the objective has changed")
     if _place(new) != _place(old):
         state.folder = state.writeback = None
+        state.last_commit = ""
         goal.give_up_held_edits()
 
 

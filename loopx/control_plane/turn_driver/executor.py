@@ -113,7 +113,7 @@ def execute_writeback(claim: Claim, pending: Writeback, ports: Ports) -> Outcome
     outcome = pending.outcome
     try:
         if outcome.sealed is None and outcome.held:
-            if why := ports.workspace.open(outcome.held).held_missing:
+            if why := _open(claim, ports, outcome.held).held_missing:
                 _close_quietly(ports.workspace)
                 raise WorkspaceError(f"The validated edits cannot be committed: {why}.")
             ports.workspace.review()
@@ -125,9 +125,9 @@ def execute_writeback(claim: Claim, pending: Writeback, ports: Ports) -> Outcome
 def _prepare(claim: Claim, ports: Ports, held: str) -> Opening | Outcome:
     """Open and set up the workspace. An outcome says why the turn is over."""
     unstarted = Outcome(Kind.HOST_FAILURE, reached_host=False)
-    setup, state = claim.goal.spec.setup, claim.goal.state
+    setup = claim.goal.spec.setup
     try:
-        opening = ports.workspace.open(held, unstarted=state.spent == state.spent_on_replies)
+        opening = _open(claim, ports, held)
         if opening.needs_setup:
             if setup is not None and not (check := ports.check("setup", setup)).passed:
                 _close_quietly(ports.workspace)
@@ -146,6 +146,12 @@ def _prepare(claim: Claim, ports: Ports, held: str) -> Opening | Outcome:
     except WorkspaceError as error:
         return _troubled(unstarted, Trouble(one_line(str(error), 400), "Then try again"))
     return opening
+
+
+def _open(claim: Claim, ports: Ports, held: str) -> Opening:
+    state = claim.goal.state
+    unstarted = state.spent == state.spent_on_replies
+    return ports.workspace.open(held, unstarted=unstarted, last_commit=state.last_commit)
 
 
 def _judge(

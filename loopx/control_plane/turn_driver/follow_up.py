@@ -45,6 +45,8 @@ def after_turn(
     change: Change, turn: Turn, outcome: Outcome, limits: StallLimits, known: Collection[str]
 ) -> None:
     goal = change.goal
+    if outcome.sealed is not None:
+        goal.state.last_commit = outcome.sealed.commit
     if outcome.held is not None:
         goal.state.held = outcome.held
         goal.state.held_for = outcome.held and (turn.todo_id or OBJECTIVE)
