@@ -72,7 +72,7 @@ def _restore(ledger: Ledger, line: dump.Line, goals: dict[str, Goal]) -> str:
             dump.restore_pool(store, line)
             return "pools"
         case dump.PreferenceLine():
-            memory.save(store, line.preference)
+            memory.save(store, line.preference, only_new=True)
             return "preferences"
         case dump.NoticeLine():
             dump.restore_notice(store, line)

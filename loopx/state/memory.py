@@ -15,9 +15,12 @@ class _Record(msgspec.Struct):
     preference: Preference
 
 
-def save(store: Store, preference: Preference) -> None:
+def save(store: Store, preference: Preference, *, only_new: bool = False) -> None:
+    """With `only_new`, raises Conflict if it exists."""
     key, record = store.keys.preferences(preference.scope), _Record(codec.SCHEMA, preference)
     batch = Batch().write("HSET", key, preference.id, codec.encode(record))
+    if only_new:
+        batch.expect(key, preference.id, None)
     store.run(batch.write("SADD", store.keys.scopes, preference.scope))
 
 

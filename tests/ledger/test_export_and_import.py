@@ -29,7 +29,8 @@ def test_an_imported_ledger_exports_the_same_and_carries_on(exported, other):
 
 def test_importing_twice_adds_nothing(exported, other):
     other.client.import_file(exported)
-    assert other.client.import_file(exported)["already_present"] == 7
+    again = other.client.import_file(exported)
+    assert again == {"goals": 0, "pools": 0, "preferences": 0, "already_present": 9}
     assert sorted(other.client.export()) == sorted(lines_of(exported))
 
 
