@@ -17,14 +17,19 @@ def add(call: Call) -> Answer:
     goals, client = load_all(call.args.files), call.client
     before = {row["id"]: row["events"] for row in client.summaries(goal.id for goal in goals)}
     ids = [client.submit(goal) for goal in goals]
-    after = {row["id"]: row["events"] for row in client.summaries(before)}
+    rows = client.summaries(before)
+    after = {row["id"]: row["events"] for row in rows}
     outcomes = dict.fromkeys(ids, "added")
     for goal_id, seen in before.items():
         events = client.history(goal_id, after=seen) if after.get(goal_id, seen) > seen else []
         edited = any(event["kind"] == "updated" for event in events)
         outcomes[goal_id] = "updated" if edited else "unchanged"
     lines = table((outcome.capitalize(), goal_id) for goal_id, outcome in outcomes.items())
-    if not client.overview()["workers"]:
+    cancelled = [row["id"] for row in rows if row["status"] == "cancelled"]
+    for goal_id in cancelled:
+        remove = wording.command("goal", "remove", goal_id)
+        lines.append(f"{goal_id} was cancelled, and stays so. To start afresh, first run: {remove}")
+    if len(cancelled) < len(ids) and not client.overview()["workers"]:
         run = wording.command("run", *call.args.files) if len(ids) <= 3 else "loopx run FILE..."
         lines.append(f"No worker is running. Start one with `loopx up`, or: {run}")
     else:
@@ -35,13 +40,16 @@ def add(call: Call) -> Answer:
 
 def check(call: Call) -> Answer:
     from loopx.cli.goal_files import load_all
+    from loopx.service.explain import foreseen_troubles
 
     lines, checked = [], []
     for goal in load_all(call.args.files):
         kinds = Counter(todo.kind.value.replace("work", "todo") for todo in goal.todos)
         parts = ", ".join(wording.count(number, kind) for kind, number in kinds.items())
         lines.append(f"{goal.id} is valid: {parts or 'it will plan its own todos'}.")
-        checked.append({"id": goal.id, "todos": len(goal.todos)})
+        warnings = foreseen_troubles(goal)
+        lines += [f"But it would not run: {warning}." for warning in warnings]
+        checked.append({"id": goal.id, "todos": len(goal.todos), "warnings": warnings})
     run = f"Run with: {wording.command('run', *call.args.files)}"
     return Answer({"ok": True, "goals": checked}, [*lines, run])
 

@@ -6,12 +6,13 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from loopx.control_plane.goals.cycles import find_cycles
+from loopx.control_plane.goals.submission import new_goal
 from loopx.control_plane.quota.decision import Decision, QuotaPlan
 from loopx.control_plane.quota.provider import is_service, provider_named
 from loopx.control_plane.quota.should_run import decide, with_provider
 from loopx.model.goal import Goal
 from loopx.model.host import Trouble
-from loopx.model.spec import is_git_url
+from loopx.model.spec import Submission, is_git_url
 from loopx.state.ledger import Ledger
 from loopx.state.snapshot import Snapshot
 from loopx.state.surroundings import read_unfinished_links, read_world
@@ -42,6 +43,14 @@ def plans(ledger: Ledger, snapshots: Sequence[Snapshot]) -> list[QuotaPlan]:
         return QuotaPlan(snapshot.goal_id, goal, snapshot.now, around, snapshot.source_hash)
 
     return [plan(snapshot) for snapshot in snapshots]
+
+
+def foreseen_troubles(submission: Submission) -> list[str]:
+    """What would make a goal unhealthy on any fleet. A pool's cap may mend one that has a pool."""
+    if submission.spec.quota.pool:
+        return []
+    decision = decide(QuotaPlan(submission.id, new_goal(submission, 0), 0))
+    return [blocker.reason for blocker in decision.blockers if blocker.cause == "health"]
 
 
 def _seen_from_here(goal: Goal) -> Trouble | None:

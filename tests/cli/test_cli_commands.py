@@ -100,6 +100,21 @@ def test_adding_says_whether_a_goal_is_new_edited_or_the_same(loopx, tmp_path):
     assert "No worker is running" in said[0]
 
 
+def test_adding_a_cancelled_goal_says_how_to_start_afresh(loopx, tmp_path):
+    loopx("goal", "add", path := goal_file(tmp_path))
+    loopx("goal", "cancel", "docs")
+
+    assert "first run: loopx goal remove docs" in loopx("goal", "add", path).out
+
+
+def test_checking_warns_of_a_cap_that_can_never_fit_unless_a_pool_may_lower_it(loopx, tmp_path):
+    def check(**quota):
+        return loopx("goal", "check", goal_file(tmp_path, quota={"usd": 1, **quota})).out
+
+    assert "would not run: a turn is capped at $2.00" in check(turn_usd=2)
+    assert "would not run" not in check(turn_usd=1) + check(turn_usd=2, pool="team")
+
+
 def test_only_a_command_host_is_told_to_write_its_result_to_a_file(loopx, tmp_path):
     agent = goal_file(tmp_path, "agent", host={"kind": "claude"})
     loopx("goal", "add", goal_file(tmp_path), agent)
