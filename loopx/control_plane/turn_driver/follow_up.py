@@ -45,11 +45,7 @@ def after_turn(
     change: Change, turn: Turn, outcome: Outcome, limits: StallLimits, known: Collection[str]
 ) -> None:
     goal = change.goal
-    if outcome.sealed is not None:
-        goal.state.last_commit = outcome.sealed.commit
-    if outcome.held is not None:
-        goal.state.held = outcome.held
-        goal.state.held_for = outcome.held and (turn.todo_id or OBJECTIVE)
+    _note_edits(goal, turn, outcome)
     if goal.state.status is GoalStatus.CANCELLED:
         return
     _set_timers(change, turn, outcome)
@@ -91,6 +87,14 @@ def conversation_key(goal: Goal, turn: Turn) -> str:
     """A conversation is resumed on the same todo, by the same kind of host."""
     subject = "@reply" if turn.action is Action.REPLY else turn.todo_id or OBJECTIVE
     return f"{turn.host}/{subject}/{goal.spec.workspace or ''}"
+
+
+def _note_edits(goal: Goal, turn: Turn, outcome: Outcome) -> None:
+    if outcome.sealed is not None:
+        goal.state.last_commit = outcome.sealed.commit
+    if outcome.held is not None:
+        goal.state.held = outcome.held
+        goal.state.held_for = outcome.held and (turn.todo_id or OBJECTIVE)
 
 
 def _advance_objective(change: Change, turn: Turn, outcome: Outcome) -> None:
