@@ -282,7 +282,7 @@ class Closure(Struct, frozen=True, omit_defaults=True):
     note: str = ""
     unchecked: bool = False
     rejected: bool = False
-    """It was dropped with a gate that a person rejected."""
+    """It went with a planned or expiry gate that was rejected, and later work can call it back."""
     gate: str | None = None
     """For a wait that expired, the gate that asks whether to go on without it."""
 

@@ -61,6 +61,11 @@ class GoalSpec(Struct, frozen=True, omit_defaults=True):
     protect: tuple[str, ...] = ()
     after: tuple[str, ...] = ()
 
+    @property
+    def place(self) -> tuple[str | None, bool]:
+        """What was proved in one place is not proved in another."""
+        return self.workspace, self.isolation == "none"
+
 
 class TodoKind(StrEnum):
     WORK = "work"

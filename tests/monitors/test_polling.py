@@ -234,6 +234,20 @@ def test_rewording_a_todo_is_no_way_round_an_expired_wait(worker, folder, reject
     assert worker.results("g") == ["validated_completion"]
 
 
+def test_extending_an_expired_wait_starts_it_afresh_and_withdraws_its_gate(worker, folder):
+    worker.submit(folder, monitors=[FLAG | {"expires": "100ms"}], todos=[HELD])
+    wait_for(lambda: worker.poll() == "expired")
+
+    worker.submit(folder, monitors=[FLAG | {"expires": "1h"}], todos=[HELD])
+    worker.drain()
+    assert (worker.client.gates("g"), worker.results("g")) == ([], [])
+
+    (folder / "flag").touch()
+    assert worker.poll() == "changed"
+    worker.drain()
+    assert worker.results("g") == ["validated_completion"]
+
+
 def test_a_started_monitor_that_is_put_after_a_todo_stops_polling(worker, folder):
     worker.submit(folder, monitors=[FLAG], todos=[{"id": "port", "text": "Port"}])
     worker.poll()

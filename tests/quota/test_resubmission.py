@@ -2,13 +2,14 @@ import fakeredis
 import pytest
 
 from loopx.contracts.goal import parse_goal
+from loopx.model.turn import LoopXTurnResultKind as Kind
 from loopx.service import lifecycle
 from loopx.service.explain import explain
 from loopx.service.transitions import Actor
 from loopx.settings import load_settings
 from loopx.state.ledger import Ledger
 from loopx.state.store import Store
-from tests.quota.bench import goal_file
+from tests.quota.bench import Bench, goal_file
 from tests.quota.scripts import asked, scripted
 
 
@@ -198,3 +199,41 @@ def test_a_new_host_does_not_inherit_the_usage_limit_of_the_old_ones_last_turn(w
     worker.drain()
 
     assert worker.results("g") == ["wait", "validated_completion"]
+
+
+def test_a_turn_that_closes_a_gap_is_taken_again_if_validate_changed_meanwhile():
+    bench = Bench().turn(Kind.VALIDATED_COMPLETION).turn(accepted=False).claim()
+    bench.file["validate"] = "false"
+
+    bench.submit().settle(Kind.VALIDATED_COMPLETION, accepted=True)
+
+    assert bench.decide().action == "projection_repair"
+
+
+def test_accept_proves_nothing_if_isolation_changed_while_it_ran():
+    bench = Bench(workspace="/project").turn(Kind.VALIDATED_COMPLETION).claim()
+    bench.file["isolation"] = "none"
+
+    bench.submit().settle(accepted=True)
+
+    assert bench.goal.state.status == "active"
+
+
+def test_a_goal_that_only_watches_still_works_on_its_objective(worker, client):
+    for objective in ("One", "Two"):
+        monitors = [{"id": "m", "watch_only": True}]
+        client.submit(scripted(todos=[], monitors=monitors, objective=objective))
+        worker.drain()
+
+    assert asked("objective") == ["One", "Two"]
+
+
+def test_a_wait_goes_with_the_todo_that_it_was_for(worker, client):
+    client.submit(scripted({"status": "wait", "retry_after": 86400}, todos=["a"]))
+    worker.drain()
+    client.submit(scripted(todos=["a", "later"]))
+    assert not client.should_run("g")["should_run"]
+
+    client.submit(scripted(todos=["b"]))
+
+    assert client.should_run("g")["should_run"]

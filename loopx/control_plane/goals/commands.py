@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from loopx.control_plane.goals import ending
 from loopx.control_plane.todos import board, gates
-from loopx.control_plane.todos.late_followers import hold_behind_gates
+from loopx.control_plane.todos.prerequisites import Prerequisites
 from loopx.errors import NotFound, Refused
 from loopx.model import limits
 from loopx.model.change import Change
@@ -63,8 +63,11 @@ def add_todo(change: Change, archive: Archive, spec: TodoSpec, by: str) -> None:
         if monitor is not None and monitor.mode is not MonitorMode.WAIT:
             raise Refused.at("after", f"{other} never succeeds, so nothing can come after it")
     if known is not None:
+        if Prerequisites(change, archive).would_wait_for_itself(spec):
+            raise Refused.at("after", f"{spec.id} would come after itself. Add it under a new id")
         board.reopen(change, spec.id)
-    hold_behind_gates(change, archive, board.add_work(change, spec, by))
+    work = board.add_work(change, spec, by)
+    Prerequisites(change, archive).link([work])
     change.record_intervention("todo_added", by, todo_id=spec.id, summary=one_line(spec.text))
     ending.reopen_if_complete(change)
 

@@ -42,11 +42,11 @@ def has_room(goal: Goal) -> bool:
 
 
 def add_work(change: Change, spec: TodoSpec, by: str, *, before: Work | None = None) -> Work:
+    """One that has an `after` waits for nothing until `Prerequisites` links it."""
     goal = change.goal
     if not has_room(goal):
         raise Refused.at("todos", f"a goal can have {limits.TODOS:,} open. Finish or drop some")
-    still_open = {todo.id for todo in goal.open_todos()} if spec.after else set()
-    work = open_todo(spec, tuple(other for other in spec.after if other in still_open))
+    work = open_todo(spec, ())
     assert isinstance(work, Work)
     if before is not None and before.priority == work.priority:
         goal.work.insert(goal.work.index(before), work)
@@ -66,13 +66,16 @@ def close(
     *,
     unchecked: bool = False,
 ) -> None:
-    """Close an open todo, which frees whatever waits for it."""
+    """Close an open todo. Whatever waited for it now waits only for what it waited for."""
     goal = change.goal
+    if waiters := waiting_for(goal, todo_id):
+        inherited = next(todo.waits_for for todo in goal.open_todos() if todo.id == todo_id)
+        for waiter in waiters:
+            others = (other for other in waiter.waits_for if other != todo_id)
+            waiter.waits_for = tuple(dict.fromkeys((*others, *inherited)))
     goal.work = [work for work in goal.work if work.id != todo_id]
     goal.gates = [gate for gate in goal.gates if gate.id != todo_id]
     goal.monitors = [monitor for monitor in goal.monitors if monitor.id != todo_id]
-    for waiter in waiting_for(goal, todo_id):
-        waiter.waits_for = tuple(other for other in waiter.waits_for if other != todo_id)
     goal.state.ladders.pop(todo_id, None)
     goal.state.closed += 1
     change.archive.closures[todo_id] = Closure(status, change.now, by, note, unchecked)

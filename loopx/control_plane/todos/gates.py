@@ -74,7 +74,8 @@ def reject(change: Change, archive: Archive, gate_id: str, by: str, note: str) -
         return
     dropped = board.drop_with_followers(change, gate.id, by, f"the gate {gate.id} was rejected")
     change.archive.closures[gate.id] = Closure(TodoStatus.DROPPED, change.now, by, note)
-    for todo_id in dropped:
+    # A gate that one todo's turn raised is that todo's own, and cannot be asked again.
+    for todo_id in dropped if gate.holds is None else ():
         change.archive.closures[todo_id] = replace(change.archive.closures[todo_id], rejected=True)
     state = change.goal.state
     if gate.cause is GateCause.WRITEBACK:

@@ -80,7 +80,7 @@ def record_verdict(change: Change, turn: Turn, outcome: Outcome) -> None:
 def terms_of(goal: Goal, todo_id: str | None) -> str:
     spec, work = goal.spec, goal.find_work(todo_id)
     subject = work.terms if work else (spec.objective, spec.accept)
-    return digest(msgspec.json.encode((subject, spec.validate, spec.protect, spec.workspace)))
+    return digest(msgspec.json.encode((subject, spec.validate, spec.protect, spec.place)))
 
 
 def _check_envelope(decision: Decision, receipt: TurnReceipt, ledger_hash: str) -> LoopXTurnRoute:

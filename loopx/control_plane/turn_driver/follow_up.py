@@ -99,7 +99,7 @@ def _note_edits(goal: Goal, turn: Turn, outcome: Outcome) -> None:
 
 def _advance_objective(change: Change, turn: Turn, outcome: Outcome) -> None:
     goal, state = change.goal, change.goal.state
-    if goal.has_open_todos:
+    if goal.has_open_todos or turn.terms != terms_of(goal, None):
         return
     if outcome.accepted is False:
         goal.journal.gap = outcome.detail
