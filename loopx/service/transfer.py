@@ -18,7 +18,7 @@ from loopx.model.change import Change
 from loopx.model.goal import Goal
 from loopx.model.limits import MB
 from loopx.model.spec import MADE_BY_LOOPX
-from loopx.state import codec, dump, memory
+from loopx.state import codec, dump, memory, pools
 from loopx.state.ledger import Ledger
 from loopx.state.store import Conflict
 
@@ -48,6 +48,8 @@ def import_file(ledger: Ledger, path: Path) -> dict[str, int]:
         for goal_id, goal in present.items()
         if goal.state.created_at != goals[goal_id].state.created_at
     ]
+    new_goals = [goal for goal_id, goal in goals.items() if goal_id not in present]
+    clashes += _pool_clashes(ledger, lines, {goal.spec.quota.pool for goal in new_goals})
     if clashes:
         raise BadInput.of(clashes[:_MISTAKES_SHOWN], str(path))
     added = Counter({"goals": 0, "pools": 0, "preferences": 0, "already_present": 0})
@@ -60,6 +62,19 @@ def import_file(ledger: Ledger, path: Path) -> dict[str, int]:
     return {kind: count for kind, count in added.items() if kind}
 
 
+def _pool_clashes(ledger: Ledger, lines: list[dump.Line], needed: set[str | None]) -> list[Mistake]:
+    """Two histories of spend cannot be joined, and dropping one would let goals spend it again."""
+    spent = {pool.name: pool.spent.turns for pool in pools.all_pools(ledger.store)}
+    problem = "has a spend of its own here, below the export's. Import into another namespace"
+    return [
+        Mistake(f"pool {line.name}", problem)
+        for line in lines
+        if isinstance(line, dump.PoolLine)
+        and line.name in needed
+        and 0 < spent.get(line.name, 0) < line.fields.get("spent_turns", 0)
+    ]
+
+
 def _restore(ledger: Ledger, line: dump.Line, goals: dict[str, Goal]) -> str:
     store = ledger.store
     match line:
@@ -69,8 +84,11 @@ def _restore(ledger: Ledger, line: dump.Line, goals: dict[str, Goal]) -> str:
             dump.restore_goal(ledger, line, change)
             return "goals"
         case dump.PoolLine():
-            dump.restore_pool(store, line)
-            return "pools"
+            with suppress(Conflict):
+                dump.restore_pool(store, line)
+                return "pools"
+            dump.restore_pool_spend(store, line)
+            return "already_present"
         case dump.PreferenceLine():
             memory.save(store, line.preference, only_new=True)
             return "preferences"

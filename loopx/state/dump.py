@@ -104,8 +104,18 @@ def restore_pool(store: Store, line: PoolLine) -> None:
     """Raises Conflict if it exists."""
     key = store.keys.pool(line.name)
     batch = Batch().expect(key, "revision", None).write("SADD", store.keys.pools, line.name)
-    batch.write_many("HSET", key, [part for field in line.fields.items() for part in field])
-    marks = store.keys.pool_marks(line.name)
+    _write_pool(store, batch, line, line.fields)
+
+
+def restore_pool_spend(store: Store, line: PoolLine) -> None:
+    """The pool keeps its own limits. Raises Conflict if it has spent anything itself."""
+    spend = {f: n for f, n in line.fields.items() if f.startswith("spent_") or f == "forgotten_at"}
+    _write_pool(store, Batch().expect(store.keys.pool(line.name), "spent_turns", None), line, spend)
+
+
+def _write_pool(store: Store, batch: Batch, line: PoolLine, fields: dict[str, int]) -> None:
+    key, marks = store.keys.pool(line.name), store.keys.pool_marks(line.name)
+    batch.write_many("HSET", key, [part for field in fields.items() for part in field])
     batch.write_many("ZADD", marks, [part for mark in line.marks for part in mark])
     store.run(batch.do("stir", pool_limits_topic(line.name)))
 

@@ -107,3 +107,24 @@ def test_a_turn_that_was_running_at_the_export_takes_no_folder_from_another(
     other.step()
 
     assert holders == [b"here"]
+
+
+def test_a_pool_that_was_set_before_the_import_keeps_its_limits_and_takes_the_spend(
+    exported, other
+):
+    other.client.set_pool("team", turns=3)
+
+    other.client.import_file(exported)
+
+    (pool,) = other.client.pools()
+    assert (pool["turns"], pool["usd"], pool["used"]["turns"]) == (3, None, 2)
+
+
+def test_an_import_that_would_lose_a_pools_spend_is_refused(exported, other):
+    other.client.set_pool("team", turns=3)
+    other.client.submit(sample.goal("own", accept="true", quota={"pool": "team"}))
+    other.drain()
+
+    with pytest.raises(BadInput, match="pool team: has a spend of its own"):
+        other.client.import_file(exported)
+    assert other.client.goals()["total"] == 1
