@@ -111,7 +111,7 @@ def connection_class(url: str) -> Any:
 
         def collect(self, socket_timeout: float | None = None) -> None:
             # After an outage, Celery 5.7.0 calls collect() and then close(). If a message is
-            # unacknowledged, close() trips over the half-closed channel and ends the worker.
+            # unacknowledged, close() reconnects the half-closed channel, which can end the worker.
             try:
                 super().collect(socket_timeout)
             finally:
