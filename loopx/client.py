@@ -49,7 +49,8 @@ class Client:
     def acting_as(self, name: str, request_id: str | None = None) -> Self:
         """A client whose actions are recorded under `name`.
 
-        With a `request_id`, a change to a goal applies once, however often it is sent in a week.
+        With a `request_id`, the same change to a goal applies once, however often it is sent in a
+        week.
         """
         other = copy.copy(self)
         other._actor = Actor(one_line(inputs.text(name, "by"), 100), request_id)
@@ -74,7 +75,7 @@ class Client:
 
     def wait(self, goal_id: str, timeout: float | None = None) -> Document:
         """The goal, once it is complete or cancelled. It outlasts an outage of Redis."""
-        give_up_at = time.monotonic() + (float("inf") if timeout is None else timeout)
+        give_up_at = time.monotonic() + inputs.seconds(timeout, "timeout")
         pause = 0.005
         self._require(goal_id)
         while not self._has_ended(goal_id):
@@ -85,18 +86,18 @@ class Client:
 
     def pause(self, goal_id: str) -> None:
         """No new turn starts. The running one finishes."""
-        self._apply(goal_id, lambda change, _: commands.pause(change, self._actor.name))
+        self._apply(goal_id, commands.pause)
 
     def resume(self, goal_id: str) -> None:
-        self._apply(goal_id, lambda change, _: commands.resume(change, self._actor.name))
+        self._apply(goal_id, commands.resume)
 
     def retry(self, goal_id: str) -> None:
         """Clear back-off and health marks, and try `accept` again."""
-        self._apply(goal_id, lambda change, _: commands.retry(change, self._actor.name))
+        self._apply(goal_id, commands.retry)
 
     def cancel(self, goal_id: str) -> None:
         """End the goal for good, and stop its running turn."""
-        self._apply(goal_id, lambda change, _: ending.cancel(change, self._actor.name))
+        self._apply(goal_id, ending.cancel)
 
     def remove(self, goal_id: str) -> None:
         """Stop the goal and forget it. Its branch and its files stay."""
@@ -106,8 +107,8 @@ class Client:
 
     def add_todo(self, goal_id: str, text: str, **fields: Any) -> str:
         """Returns its id. `fields` are those of a todo in a goal file."""
-        spec, by = inputs.todo({**fields, "text": text}), self._actor.name
-        self._apply(goal_id, lambda c, archive: commands.add_todo(c, archive, spec, by), True)
+        spec = inputs.todo({**fields, "text": text})
+        self._apply(goal_id, commands.add_todo, archive=True, spec=spec)
         return spec.id
 
     def complete_todo(self, goal_id: str, todo_id: str) -> None:
@@ -130,8 +131,7 @@ class Client:
 
     def send_message(self, goal_id: str, text: str) -> None:
         """It gets a reply turn, even if the budget is spent or a gate is open."""
-        text = inputs.text(text, "text")
-        self._apply(goal_id, lambda c, _: commands.send_message(c, text, self._actor.name))
+        self._apply(goal_id, commands.send_message, text=inputs.text(text, "text"))
 
     def inbox(self, goal_id: str) -> list[Document]:
         return views.inbox(self._ledger, inputs.an_id(goal_id))
@@ -175,7 +175,7 @@ class Client:
         """Takes compute, window, turns, tokens, usd, turn_tokens, turn_usd and replies."""
         if not (fields := inputs.limits(limits)):
             raise BadInput.at("quota", "give a limit to change, such as turns, tokens or usd")
-        self._apply(goal_id, lambda c, _: commands.set_quota(c, fields, self._actor.name))
+        self._apply(goal_id, commands.set_quota, fields=fields)
 
     def set_pool(self, name: str, **limits: Any) -> Document:
         """Create or change a shared budget: window, turns, tokens, usd, turn_tokens, turn_usd."""
@@ -206,11 +206,12 @@ class Client:
         return preferences.prefer(self._ledger, inputs.text(text, "text"), within, source, lasts)
 
     def feedback(
-        self, goal_id: str, turn_key: str, text: str, *, good: bool, scope: str = "goal"
+        self, goal_id: str, turn_key: str | int, text: str, *, good: bool, scope: str = "goal"
     ) -> Document:
         """Rate a turn. Later turns in that scope are told, until it is revoked."""
         within, text = self._scope(scope, goal_id, None), inputs.text(text, "text")
-        key = preferences.require_turn(self._ledger, goal_id, inputs.an_id(turn_key, "turn_key"))
+        turn = inputs.an_id(str(turn_key) if type(turn_key) is int else turn_key, "turn_key")
+        key = preferences.require_turn(self._ledger, goal_id, turn)
         rating = "good" if inputs.flag(good, "good") else "bad"
         return preferences.prefer(self._ledger, text, within, self._actor.name, None, rating, key)
 
@@ -242,11 +243,12 @@ class Client:
 
     def summaries(self, goal_ids: Iterable[str]) -> list[Document]:
         """The rows of `goals`, for those of these goals that exist."""
-        return views.summaries(self._ledger, [inputs.an_id(goal_id) for goal_id in goal_ids])
+        return views.summaries(self._ledger, inputs.several(goal_ids, "goal_ids"))
 
     def should_run(self, goal_id: str, include_detail: Sequence[str] = ()) -> Document:
         """The decision, with every blocker and its remedy. An unknown goal has `ok` false."""
-        return should_run_document(explain(self._ledger, inputs.an_id(goal_id)), include_detail)
+        details = inputs.several(include_detail, "include_detail")
+        return should_run_document(explain(self._ledger, inputs.an_id(goal_id)), details)
 
     def status(self) -> Document:
         """The overview with every goal in full: the payload of `build_quota_should_run`."""
@@ -291,21 +293,22 @@ class Client:
         return transfer.import_file(self._ledger, Path(path))
 
     def _apply(
-        self, goal_id: str, transition: Callable[[Change, Archive], object], archive: bool = False
+        self, goal_id: str, action: Callable[..., object], archive: bool = False, **arguments: Any
     ) -> None:
-        operation = self._actor.operation()
+        def transition(change: Change, todos: Archive) -> None:
+            action(change, *([todos] if archive else []), by=self._actor.name, **arguments)
+
+        operation = self._actor.operation(action.__name__, arguments)
         apply(self._ledger, inputs.an_id(goal_id), operation, transition, archive=archive)
 
     def _close_todo(self, goal_id: str, todo_id: str, status: TodoStatus) -> None:
-        todo_id, by = inputs.an_id(todo_id, "todo_id"), self._actor.name
-        self._apply(goal_id, lambda c, a: commands.close_todo(c, a, todo_id, status, by), True)
+        todo_id = inputs.an_id(todo_id, "todo_id")
+        self._apply(goal_id, commands.close_todo, archive=True, todo_id=todo_id, status=status)
 
     def _answer(self, answer: Callable[..., None], goal_id: str, gate_id: str, note: str) -> None:
-        gate_id, note = (
-            inputs.an_id(gate_id, "gate_id"),
-            inputs.text(note, "note", allow_empty=True),
-        )
-        self._apply(goal_id, lambda c, a: answer(c, a, gate_id, self._actor.name, note), True)
+        gate_id = inputs.an_id(gate_id, "gate_id")
+        note = inputs.text(note, "note", allow_empty=True)
+        self._apply(goal_id, answer, archive=True, gate_id=gate_id, note=note)
 
     def _scope(self, scope: str | None, goal_id: str | None, workspace: str | None) -> str:
         return preferences.scope_of(

@@ -5,6 +5,7 @@ its task id makes it apply once.
 """
 
 import inspect
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -18,7 +19,7 @@ from loopx.state.fleet import record_refusal
 
 from .lifecycle import presence
 
-COMMANDS = {
+COMMANDS: dict[str, Callable[..., Any]] = {
     "loopx.goal.submit": Client.submit,
     "loopx.goal.show": Client.goal,
     "loopx.goal.list": Client.goals,
@@ -64,7 +65,8 @@ def run_command(task: Any, *args: Any, by: str = "celery", **kwargs: Any) -> Any
             return _call(task.name, _client().acting_as(by, task.request.id), args, kwargs)
         except BadInput as error:
             # Its sender may not be listening for a result.
-            record_refusal(presence().store, task.name, _goal_in(args), head(str(error), 2000))
+            goal_id = _goal_in(task.name, args, kwargs)
+            record_refusal(presence().store, task.name, goal_id, head(str(error), 2000))
             raise
         except Unavailable:
             if presence().leaving.wait(0.5):
@@ -72,7 +74,7 @@ def run_command(task: Any, *args: Any, by: str = "celery", **kwargs: Any) -> Any
 
 
 def _call(name: str, client: Client, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    action: Any = COMMANDS[name]
+    action = COMMANDS[name]
     try:
         inspect.signature(action).bind(client, *args, **kwargs)
     except TypeError as error:
@@ -80,9 +82,11 @@ def _call(name: str, client: Client, args: tuple[Any, ...], kwargs: dict[str, An
     return action(client, *args, **kwargs)
 
 
-def _goal_in(args: tuple[Any, ...]) -> str | None:
-    first = args[0] if args else None
-    named = first.get("id") if isinstance(first, dict) else first
+def _goal_in(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str | None:
+    _self, *parameters = inspect.signature(COMMANDS[name]).parameters
+    given = dict(zip(parameters, args, strict=False)) | kwargs
+    goal = given.get("goal")
+    named = goal.get("id") if isinstance(goal, dict) else given.get("goal_id")
     return one_line(named) if isinstance(named, str) else None
 
 

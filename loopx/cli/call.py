@@ -14,6 +14,9 @@ FAILED = 1
 BAD_INPUT = 2
 WORK_LEFT = 3
 
+EVERY_ONE = 2**31 - 1
+"""As the limit of a list."""
+
 
 def killed_by(signal_number: int) -> int:
     """The exit status that a shell gives a program which that signal ended."""

@@ -1,7 +1,7 @@
 """`loopx gate`."""
 
 from loopx.cli import wording
-from loopx.cli.call import Answer, Call, Document
+from loopx.cli.call import EVERY_ONE, Answer, Call, Document
 from loopx.cli.output import excerpt, fields
 from loopx.model.text import one_line
 
@@ -10,7 +10,7 @@ _OUTPUT_LINES = 6
 
 
 def list_gates(call: Call) -> Answer:
-    gates = call.client.gates(call.args.goal_id)
+    gates = call.client.gates(call.args.goal_id, limit=EVERY_ONE)
     lines = [line for gate in gates for line in ("", *_gate(gate))]
     return Answer(gates, lines[1:] or ["No gate is open."])
 

@@ -1,14 +1,13 @@
 """`loopx status` and `loopx goal list`."""
 
 from loopx.cli import wording
-from loopx.cli.call import Answer, Call, Document
+from loopx.cli.call import EVERY_ONE, Answer, Call, Document
 from loopx.cli.output import fields, table
 from loopx.client import Client
 from loopx.model.text import one_line
 
 _MOST_GOALS = 20
 _MOST_REFUSALS = 5
-_EVERY_GOAL = 2**31 - 1
 _NEED_A_PERSON = ("gated", "unhealthy", "throttled", "blocked", "paused")
 _BY_URGENCY = (*_NEED_A_PERSON, "running", "ready", "waiting", "complete", "cancelled")
 _NO_GOALS = "No goals yet. Start one with: loopx run goal.toml"
@@ -35,7 +34,7 @@ def status(call: Call) -> Answer:
 def list_goals(call: Call) -> Answer:
     args = call.args
     page = call.client.goals(
-        standing=args.standing, search=args.search, limit=args.limit or _EVERY_GOAL
+        standing=args.standing, search=args.search, limit=args.limit or EVERY_ONE
     )
     if not page["goals"]:
         return Answer([], ["No goal matches." if args.standing or args.search else _NO_GOALS])

@@ -29,6 +29,9 @@ def parse_todo(data: Mapping[str, object]) -> TodoSpec:
 def parse_limits(data: Mapping[str, object]) -> dict[str, int | float | None]:
     """The limits that were given, under `Quota`'s field names. None in the answer lifts one."""
     fields, mistakes = LimitFields.read(data)
+    # In an answer null means no limit, and in a goal file no change. Neither is safe to assume.
+    advice = 'is null. Leave it out to keep it. "unlimited" lifts a limit, and "total" a window'
+    mistakes = mistakes or [Mistake(name, advice) for name, value in data.items() if value is None]
     if mistakes:
         raise BadInput.of(mistakes)
     return given_limits(fields)

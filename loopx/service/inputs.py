@@ -1,7 +1,8 @@
 """The client's arguments, checked. Pydantic is slow to import, so only writers pay for it."""
 
 import getpass
-from collections.abc import Mapping
+import math
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from loopx.errors import BadInput
@@ -23,6 +24,24 @@ def an_id(value: object, field: str = "goal_id") -> str:
     """An id to look up. Whether anything has it is for the ledger to say."""
     if not isinstance(value, str) or not 0 < len(value) <= _LONGEST_ID or printable(value) != value:
         raise BadInput.at(field, "must be an id, as text")
+    return value
+
+
+def several(values: object, field: str) -> list[str]:
+    """One name by itself is a list of one, and not of its letters."""
+    if values is None:
+        return []
+    if isinstance(values, str) or not isinstance(values, Iterable):
+        return [an_id(values, field)]
+    return [an_id(value, field) for value in values]
+
+
+def seconds(value: object, field: str) -> float:
+    """None is for ever."""
+    if value is None:
+        return math.inf
+    if isinstance(value, bool) or not isinstance(value, int | float) or math.isnan(value):
+        raise BadInput.at(field, "must be a number of seconds")
     return value
 
 

@@ -15,13 +15,14 @@ from loopx.model.units import SECOND
 from loopx.service.transitions import Actor, apply, attempts, require_goal, try_commit
 from loopx.settings import Settings
 from loopx.state.codec import Damaged
+from loopx.state.commit import Operation
 from loopx.state.ledger import Ledger
 from loopx.state.snapshot import Snapshot
 from loopx.state.store import Batch, Conflict
 
 
 def submit(ledger: Ledger, submitted: Submission, actor: Actor) -> None:
-    operation = actor.operation()
+    operation = actor.operation("submit", submitted)
     # Most submissions are new goals, and the commit itself finds out if this one is not.
     snapshot = Snapshot(submitted.id, ledger.store.recent_now())
     for attempt in attempts(submitted.id):
@@ -50,18 +51,21 @@ def recover(ledger: Ledger, snapshot: Snapshot) -> None:
 def remove(ledger: Ledger, goal_id: str, actor: Actor) -> None:
     """Stop its turn first, so that what the turn holds is given back. Its branch and files stay."""
     give_up_at = time.monotonic() + 2 * ledger.store.settings.lease_ttl / SECOND + 5
-    goal = None
+    goal, operation = None, actor.operation("remove", goal_id) if actor.request_id else None
+    if operation is not None and ledger.has_removed(operation):
+        return None  # A goal of this id is a newer one.
     while time.monotonic() < give_up_at:
         try:
             snapshot = ledger.read(goal_id)
         except Damaged:
-            return ledger.remove(goal_id, None, ())
+            return ledger.remove(goal_id, None, (), operation)
         if goal is not None and snapshot.goal is None:
             return None  # The removal applied, and its reply was lost.
         goal = require_goal(snapshot)
         with suppress(Conflict):
             if snapshot.lease is None:
-                return ledger.remove(goal_id, snapshot.revision, [m.id for m in goal.monitors])
+                monitors = [monitor.id for monitor in goal.monitors]
+                return ledger.remove(goal_id, snapshot.revision, monitors, operation)
             if not goal.state.status.has_ended:
                 _cancel(ledger, goal_id, actor)
             elif snapshot.lease.until <= snapshot.now:
@@ -77,5 +81,6 @@ def stall_limits(settings: Settings) -> StallLimits:
 
 def _cancel(ledger: Ledger, goal_id: str, actor: Actor) -> None:
     with suppress(Refused):  # It completed first.
-        operation = Actor(actor.name).operation()
-        apply(ledger, goal_id, operation, lambda change, _: ending.cancel(change, actor.name))
+        apply(
+            ledger, goal_id, Operation.fresh(), lambda change, _: ending.cancel(change, actor.name)
+        )

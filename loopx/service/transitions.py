@@ -5,13 +5,14 @@ import time
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
+import msgspec
 from msgspec import Struct
 
 from loopx.control_plane.goals.reconcile import reconcile, schedule
 from loopx.errors import NotFound, Unavailable
 from loopx.model.change import Change
 from loopx.model.goal import Archive, Goal
-from loopx.model.text import one_line
+from loopx.model.text import digest, one_line
 from loopx.state.commit import Operation
 from loopx.state.ledger import Ledger
 from loopx.state.snapshot import Snapshot
@@ -28,8 +29,12 @@ class Actor(Struct, frozen=True):
     name: str
     request_id: str | None = None
 
-    def operation(self) -> Operation:
-        return Operation.named(self.request_id) if self.request_id else Operation.fresh()
+    def operation(self, *action: object) -> Operation:
+        """An id that is reused for a different action must not make that one vanish."""
+        if not self.request_id:
+            return Operation.fresh()
+        request = msgspec.json.encode((self.request_id, action), order="sorted")
+        return Operation.named(digest(request, 32))
 
 
 def apply(

@@ -38,6 +38,8 @@ class Keys:
         """Hash: notices that have yet to be delivered."""
         self.heard = f"{prefix}heard"
         """Sorted set: the chat messages that have been handled, by when each is forgotten."""
+        self.removals = f"{prefix}removals"
+        """Sorted set: digests of the requests that removed a goal, by when each is forgotten."""
         self.refusals = f"{prefix}refusals"
         """List: the latest commands from other services that were refused."""
         self.scopes = f"{prefix}scopes"

@@ -98,10 +98,19 @@ class Ledger:
         )
         return after, reply.results
 
-    def remove(self, goal_id: str, revision: int | None, monitor_ids: Sequence[str]) -> None:
+    def remove(
+        self,
+        goal_id: str,
+        revision: int | None,
+        monitor_ids: Sequence[str],
+        operation: Operation | None,
+    ) -> None:
         """Delete every key of a goal that no turn holds. With no `revision`, whatever it is now."""
         keys = self.keys
         batch = Batch().do("even_if_full").do("stop_waiting", goal_id)
+        if operation is not None:
+            batch.check("once", keys.removals, operation.id)
+            batch.do("remember", keys.removals, operation.id, operation.remembered)
         if revision is not None:
             batch.expect(keys.goal(goal_id), "revision", revision)
         batch.write("DEL", keys.goal(goal_id), *(keys.part(part, goal_id) for part in GOAL_PARTS))
@@ -112,6 +121,9 @@ class Ledger:
         scope = f"goal:{goal_id}"
         batch.write("DEL", keys.preferences(scope)).write("SREM", keys.scopes, scope)
         self.store.run(batch.do("stir", goal_topic(goal_id)))
+
+    def has_removed(self, operation: Operation) -> bool:
+        return self.store.run(Batch().check("once", self.keys.removals, operation.id)).repeated
 
     def drop_alarm(self, goal_id: str, alarm: str, revision: int | None) -> None:
         """For a hint that has nothing behind it. Raises Conflict if the goal has changed."""

@@ -99,6 +99,19 @@ def test_doctor_reports_notices_that_wait(loopx, worker):
     assert "1 undelivered" in loopx("doctor").out
 
 
+def test_a_refused_task_names_its_goal_and_nothing_else_as_one(fleet):
+    fleet.start_worker()
+    queue = fleet.settings.queue("control")
+    with Celery(broker=fleet.settings.redis_url, set_as_current=False) as sender:
+        sender.send_task("loopx.goal.pause", kwargs={"goal_id": "absent"}, queue=queue)
+        sender.send_task("loopx.pool.set", ["team"], {"turns": -1}, queue=queue)
+
+    wait_for(lambda: len(fleet.client.overview()["refused"]) == 2)
+
+    named = {each["task"]: each["goal_id"] for each in fleet.client.overview()["refused"]}
+    assert named == {"loopx.goal.pause": "absent", "loopx.pool.set": None}
+
+
 def test_a_command_that_never_becomes_a_task_shows_in_the_status(fleet):
     fleet.start_worker()
     with Celery(broker=fleet.settings.redis_url, set_as_current=False) as sender:

@@ -167,7 +167,7 @@ def test_any_input_gives_a_goal_or_a_list_of_mistakes(table):
 
 
 def test_only_the_given_limits_come_back_under_the_quotas_names():
-    written = {"usd": "$5", "turn_usd": "none", "window": "total", "turns": None}
+    written = {"usd": "$5", "turn_usd": "none", "window": "total"}
     assert parse_limits(written) == {"micros": 5_000_000, "turn_micros": None, "window": None}
 
 

@@ -77,6 +77,12 @@ def test_a_repeated_request_applies_once_and_a_different_one_is_not_lost(api):
     assert [each["text"] for each in api.get("/api/goals/docs/inbox").json()] == ["one", "two"]
 
 
+def test_a_todos_fields_may_be_in_any_letter_case(api):
+    api.post("/api/goals", json=a_goal())
+    added = api.post("/api/goals/docs/todos", json={"TEXT": "More", "Id": "more"})
+    assert (added.status_code, added.json()) == (201, {"id": "more"})
+
+
 def test_a_webhook_turns_any_body_into_one_todo(api, client):
     monitors = [{"id": "ci", "on_change": "Fix CI"}, {"id": "deploy"}]
     api.post("/api/goals", json=a_goal(monitors=monitors, todos=[]))

@@ -57,6 +57,9 @@ def add_todo(change: Change, archive: Archive, spec: TodoSpec, by: str) -> None:
     if known is not None and (known.spec.kind, known.spec.text) != (spec.kind, spec.text):
         raise Refused.at("id", f'another todo has the id "{spec.id}". Choose a different one')
     if known is not None and spec.id not in archive.closures:
+        if known.spec != spec:
+            drop = f"loopx todo drop {change.goal.id} {spec.id}"
+            raise Refused.at("id", f"{spec.id} is open, with other fields. First run: {drop}")
         return
     for other in spec.after:
         monitor = require_todo(change.goal.id, archive, other, "after").monitor

@@ -23,8 +23,9 @@ router = APIRouter(prefix="/goals/{goal_id}")
 @router.post("/todos", tags=["todos"], **route(TodoFields, shapes.Created, 201))
 def add_todo(client: Writer, goal_id: str, todo: JsonBody) -> Document:
     """Add work. It reopens a complete goal."""
-    checked(TodoFields, todo)
-    return {"id": client.add_todo(goal_id, todo.pop("text", ""), **todo)}
+    text = checked(TodoFields, todo).text
+    others = {name: value for name, value in todo.items() if name.strip().lower() != "text"}
+    return {"id": client.add_todo(goal_id, text, **others)}
 
 
 @router.post("/todos/{todo_id}/done", tags=["todos"], **route(gives=shapes.Summary))
