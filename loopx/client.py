@@ -53,6 +53,7 @@ class Client:
         week.
         """
         other = copy.copy(self)
+        request_id = inputs.an_id(request_id, "request_id") if request_id else None
         other._actor = Actor(one_line(inputs.text(name, "by"), 100), request_id)
         return other
 

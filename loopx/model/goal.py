@@ -14,6 +14,7 @@ from loopx.model.host import Conversation, Trouble
 from loopx.model.spec import DEFAULT_PRIORITY, GoalSpec, MonitorMode, MonitorSpec, TodoSpec
 from loopx.model.turn import LoopXTurnResultKind, Rung, Turn, Writeback
 from loopx.model.units import Millis
+from loopx.model.workspace import Published
 
 OBJECTIVE = ""
 """Stands in for a todo's id, in turns that work on the objective itself."""
@@ -149,8 +150,7 @@ class GoalState(Struct, omit_defaults=True):
     turn: Turn | None = None
     served_at: Millis = 0
     writeback: Writeback | None = None
-    last_commit: str = ""
-    """The latest validated work that reached the branch."""
+    last_published: Published | None = None
     held: str = ""
     held_for: str = OBJECTIVE
     """The todo whose turn left the held edits."""
@@ -267,6 +267,7 @@ class TodoStatus(StrEnum):
 FROM_FILE = "file"
 FROM_LOOPX = "loopx"
 FROM_HOST = "host"
+BY_EXPIRY = "expiry"
 
 
 class Definition(Struct, frozen=True, omit_defaults=True):

@@ -7,6 +7,8 @@ ID_LENGTH = 100
 GOAL_BYTES = 8 * MB
 NESTING = 20
 TODOS = 10_000
+LINKS = 500_000
+"""Pairs of a todo and another that it waits for."""
 TEXT_BYTES = 256 * KB
 MESSAGE_BYTES = 16 * KB
 UNANSWERED_MESSAGES = 50

@@ -35,6 +35,13 @@ class Sealed(Struct, frozen=True, omit_defaults=True):
     """A summary of the files and the start of the patch, for people."""
 
 
+class Published(Struct, frozen=True, array_like=True):
+    """Validated work that reached the goal's branch."""
+
+    commit: str
+    turn_key: str
+
+
 class Workspace(Protocol):
     """One turn's view of a workspace. Methods raise WorkspaceError or LeaseLost.
 
@@ -46,11 +53,11 @@ class Workspace(Protocol):
     def path(self) -> Path:
         """Where hosts and checks run."""
 
-    def open(self, held: str, *, unstarted: bool = False, last_commit: str = "") -> Opening:
+    def open(self, held: str, *, unstarted: bool = False, last: Published | None = None) -> Opening:
         """Bring the workspace to the tip of the goal's branch, plus the edits that `hold` kept.
 
         The branch of a goal that is `unstarted` first catches up with its base. A deleted branch
-        is made again only if its base has the work up to `last_commit`.
+        is made again only if its base has the work that was published `last`.
         """
 
     def finish_setup(self) -> None:

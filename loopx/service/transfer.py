@@ -14,6 +14,7 @@ from loopx.control_plane.goals.reconcile import set_wake
 from loopx.control_plane.quota.decision import QuotaPlan
 from loopx.control_plane.quota.should_run import decide
 from loopx.errors import BadInput, LoopXError, Mistake
+from loopx.model.budget import Spend
 from loopx.model.change import Change
 from loopx.model.goal import Goal
 from loopx.model.limits import MB
@@ -64,15 +65,20 @@ def import_file(ledger: Ledger, path: Path) -> dict[str, int]:
 
 def _pool_clashes(ledger: Ledger, lines: list[dump.Line], needed: set[str | None]) -> list[Mistake]:
     """Two histories of spend cannot be joined, and dropping one would let goals spend it again."""
-    spent = {pool.name: pool.spent.turns for pool in pools.all_pools(ledger.store)}
+    spent = {pool.name: pool.spent for pool in pools.all_pools(ledger.store)}
     problem = "has a spend of its own here, below the export's. Import into another namespace"
     return [
         Mistake(f"pool {line.name}", problem)
         for line in lines
         if isinstance(line, dump.PoolLine)
         and line.name in needed
-        and 0 < spent.get(line.name, 0) < line.fields.get("spent_turns", 0)
+        and _is_behind(spent.get(line.name, Spend()), line)
     ]
+
+
+def _is_behind(spent: Spend, line: dump.PoolLine) -> bool:
+    amounts = msgspec.structs.asdict(spent).items()
+    return spent.turns > 0 and any(n < line.fields.get(f"spent_{name}", 0) for name, n in amounts)
 
 
 def _restore(ledger: Ledger, line: dump.Line, goals: dict[str, Goal]) -> str:

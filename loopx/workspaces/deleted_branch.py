@@ -1,13 +1,14 @@
 """Tells a branch that was deleted after its merge from one that took validated work with it."""
 
 from loopx.errors import WorkspaceError
+from loopx.model.workspace import Published
 from loopx.workspaces.location import Kind
-from loopx.workspaces.repository import Repository
+from loopx.workspaces.repository import TURN_TRAILER, Repository
 
 
-def require_merged(repository: Repository, last_commit: str, base: str) -> None:
+def require_merged(repository: Repository, last: Published, base: str) -> None:
     """Or the goal would go on, and could complete, without the work of todos that are done."""
-    if _is_merged(repository, last_commit, base):
+    if _names_turn(repository, base, last.turn_key) or _has_changes(repository, base, last.commit):
         return
     branch = repository.location.branch
 
@@ -18,12 +19,18 @@ def require_merged(repository: Repository, last_commit: str, base: str) -> None:
 
     raise WorkspaceError(
         f"The goal's branch is gone, and its base may lack its work. To keep that work, run "
-        f"{make_at(last_commit)}. To go on from the base, run {make_at(base)}."
+        f"{make_at(last.commit)} where that commit is. To go on from the base, run {make_at(base)}."
     )
 
 
-def _is_merged(repository: Repository, commit: str, base: str) -> bool:
-    """After a squash or a rebase, the base has the changes and not the commit."""
+def _names_turn(repository: Repository, base: str, turn_key: str) -> bool:
+    """Merges and rebases keep a turn's trailer, and so do squashes with their default message."""
+    trailer = f"{TURN_TRAILER}: {repository.location.goal_id}/{turn_key}"
+    return bool(repository.git("rev-list", "-1", "--fixed-strings", f"--grep={trailer}", base))
+
+
+def _has_changes(repository: Repository, base: str, commit: str) -> bool:
+    """For a squash with a message of its own."""
     fork = repository.git.attempt("merge-base", commit, base)
     if fork is None or fork == commit:
         return fork == commit

@@ -12,7 +12,7 @@ from loopx.model.limits import KB
 from loopx.model.process import Runner
 from loopx.model.spec import GoalSpec
 from loopx.model.text import digest
-from loopx.model.workspace import Edits, Opening, Sealed
+from loopx.model.workspace import Edits, Opening, Published, Sealed
 from loopx.workspaces import files
 from loopx.workspaces.git import without_repository_variables
 from loopx.workspaces.location import Kind, Location
@@ -37,7 +37,7 @@ class FolderWorkspace:
         return self._location.path
 
     @files.plain_errors()
-    def open(self, held: str, *, unstarted: bool = False, last_commit: str = "") -> Opening:
+    def open(self, held: str, *, unstarted: bool = False, last: Published | None = None) -> Opening:
         self._runner.ensure_held()
         if not self.path.is_dir():
             self._create()

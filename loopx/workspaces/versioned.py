@@ -14,7 +14,7 @@ from loopx.model.host import Trouble
 from loopx.model.process import Runner
 from loopx.model.spec import GoalSpec
 from loopx.model.text import digest, printable
-from loopx.model.workspace import Edits, Opening, Sealed
+from loopx.model.workspace import Edits, Opening, Published, Sealed
 from loopx.workspaces import copies, deleted_branch, editable, files, history, publishing
 from loopx.workspaces.git import GitRefused, without_repository_variables
 from loopx.workspaces.location import Kind, Location
@@ -81,10 +81,10 @@ class GitWorkspace:
         return self._location.path
 
     @files.plain_errors()
-    def open(self, held: str, *, unstarted: bool = False, last_commit: str = "") -> Opening:
+    def open(self, held: str, *, unstarted: bool = False, last: Published | None = None) -> Opening:
         self._take_back_host_commits()
         if (tip := self._repository.tip()) is None:
-            tip = self._start_branch(last_commit)
+            tip = self._start_branch(last)
         elif unstarted:
             tip = self._catch_up(tip)
         self._repository.fetch_kept()
@@ -218,10 +218,10 @@ class GitWorkspace:
             self.review()
         return self._progress.reviewed
 
-    def _start_branch(self, last_commit: str) -> str:
+    def _start_branch(self, last: Published | None) -> str:
         base = self._repository.find_base(self._spec.base)
-        if last_commit:
-            deleted_branch.require_merged(self._repository, last_commit, base)
+        if last is not None:
+            deleted_branch.require_merged(self._repository, last, base)
         try:
             self._repository.move_branch(base, None)
         except GitRefused:

@@ -40,7 +40,7 @@ def test_a_removal_that_is_sent_again_spares_a_newer_goal(client):
 def test_adding_an_open_todo_with_other_fields_is_refused_and_says_what_works(client):
     for _ in range(2):
         client.add_todo("g", "Deploy", id="deploy")
-    with pytest.raises(Refused, match="loopx todo drop g deploy"):
+    with pytest.raises(Refused, match="drop it, and add it again"):
         client.add_todo("g", "Deploy", id="deploy", validate="false")
 
     client.drop_todo("g", "deploy")

@@ -5,7 +5,7 @@ import pytest
 from loopx.errors import BadInput
 from tests.ledger import sample
 from tests.ledger.steps import keys_of
-from tests.quota.scripts import scripted
+from tests.quota.scripts import many, scripted
 
 
 @pytest.fixture
@@ -120,9 +120,10 @@ def test_a_pool_that_was_set_before_the_import_keeps_its_limits_and_takes_the_sp
     assert (pool["turns"], pool["usd"], pool["used"]["turns"]) == (3, None, 2)
 
 
-def test_an_import_that_would_lose_a_pools_spend_is_refused(exported, other):
+@pytest.mark.parametrize("turns", [1, 3], ids=["fewer turns", "more turns, but fewer tokens"])
+def test_an_import_that_would_lose_a_pools_spend_is_refused(exported, other, turns):
     other.client.set_pool("team", turns=3)
-    other.client.submit(sample.goal("own", accept="true", quota={"pool": "team"}))
+    other.client.submit(scripted(goal_id="own", todos=many(turns), quota={"pool": "team"}))
     other.drain()
 
     with pytest.raises(BadInput, match="pool team: has a spend of its own"):

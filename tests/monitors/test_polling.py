@@ -90,6 +90,9 @@ def test_a_watch_that_expires_is_done(worker, folder):
     worker.drain()
     assert (worker.todo("m")["status"], worker.client.goal("g")["status"]) == ("done", "complete")
 
+    worker.submit(folder, monitors=[FLAG | {"on_change": "Fix", "expires": "1h"}])
+    assert (worker.todo("m")["status"], worker.client.goal("g")["status"]) == ("open", "active")
+
 
 def test_an_error_backs_off_says_why_and_is_no_change(worker, folder):
     script = folder / "ci"

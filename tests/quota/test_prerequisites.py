@@ -13,7 +13,7 @@ from loopx.model.goal import TodoStatus
 from loopx.model.spec import TodoKind, TodoSpec
 from loopx.model.turn import LoopXTurnResultKind as Kind
 from tests.quota.bench import Bench
-from tests.quota.scripts import asked, scripted
+from tests.quota.scripts import asked, many, scripted
 
 
 def behind_ship(text, after="ship"):
@@ -49,11 +49,12 @@ def test_a_rejected_gate_that_has_left_the_file_holds_nothing(worker, client):
     client.submit(behind_ship("Deploy to prod"))
     client.reject("g", "ship", "Not today")
 
-    client.submit(scripted(todos=["tag", {"text": "Deploy", "after": ["tag"]}]))
+    todos = [{"id": "tag", "text": "Tag it"}, {"text": "Deploy", "after": ["tag"]}]
+    client.submit(scripted(todos=todos))
     client.resume("g")
     worker.drain()
 
-    assert [todo["text"] for todo in asked("todo")] == ["tag", "Deploy"]
+    assert [todo["text"] for todo in asked("todo")] == ["Deploy"]
 
 
 def chain(*names, objective="Ship it"):
@@ -175,8 +176,44 @@ def test_a_todo_cannot_be_added_again_behind_its_own_follower(worker, client):
     client.submit(chain("build", "qa-gate", "ship"))
     worker.drain()
 
-    with pytest.raises(Refused, match="after: build would come after itself"):
+    with pytest.raises(Refused, match="after: makes a cycle"):
         client.add_todo("g", "build", id="build", after=["ship"])
+
+
+def test_rejected_work_that_has_left_the_file_does_not_come_back(worker, client):
+    client.submit(chain("qa-gate", "wipe"))
+    client.reject("g", "qa-gate")
+    client.submit(chain("qa-gate"))
+
+    client.add_todo("g", "Notes", id="notes", after=["wipe"])
+    client.resume("g")
+    client.approve("g", "qa-gate")
+    worker.drain()
+
+    assert asked("todo_id") == ["notes"]
+
+
+def test_followers_wait_again_for_a_todo_that_is_added_again(worker, client):
+    client.submit(
+        scripted(todos=["build", {"text": "Ship", "after": ["build"]}], gates=[{"id": "ok"}])
+    )
+    client.drop_todo("g", "build")
+
+    client.add_todo("g", "build", id="build", after=["ok"])
+    worker.drain()
+
+    assert asked("todo_id") == []
+
+
+def test_closing_a_todo_between_very_many_is_refused(client):
+    first = many(800)
+    followers = [{"text": f"After {name}", "after": ["hub"]} for name in first]
+    client.submit(
+        scripted(todos=[*first, {"id": "hub", "text": "Hub", "after": first}, *followers])
+    )
+
+    with pytest.raises(Refused, match="over 500,000 ways"):
+        client.drop_todo("g", "hub")
 
 
 NAMES = ("a", "b", "c", "d", "e")

@@ -31,12 +31,18 @@ def choose(project, worker, choice):
     assert worker.client.goal("g")["status"] == "complete"
 
 
-@pytest.mark.parametrize(
-    "merge", ["git merge -q --no-edit loopx/g", "git merge -q --squash loopx/g; git commit -qm All"]
-)
+MERGES = {
+    "merged": "git merge -q --no-edit loopx/g",
+    "squashed with its own message": "git merge -q --squash loopx/g; git commit -qm All",
+    "squashed, then edited": "git merge -q --squash loopx/g; git commit -q --no-edit; "
+    "echo fix >a; git commit -qam Fix",
+}
+
+
+@pytest.mark.parametrize("merge", MERGES)
 def test_a_merged_branch_is_made_again_at_its_base(project, worker, halfway, merge):
     halfway()
-    project.sh(f"{merge}; git branch -D loopx/g")
+    project.sh(f"{MERGES[merge]}; git branch -D loopx/g")
 
     assert (carry_on(worker), project.changed()) == ("complete", ["b"])
 

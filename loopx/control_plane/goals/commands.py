@@ -7,12 +7,11 @@ from typing import Any
 from msgspec.structs import replace
 
 from loopx.control_plane.goals import ending
-from loopx.control_plane.todos import board, gates
-from loopx.control_plane.todos.prerequisites import Prerequisites
+from loopx.control_plane.todos import board, gates, prerequisites
 from loopx.errors import NotFound, Refused
 from loopx.model import limits
 from loopx.model.change import Change
-from loopx.model.goal import Archive, GoalStatus, Message, TodoStatus
+from loopx.model.goal import FROM_FILE, Archive, GoalStatus, Message, TodoStatus
 from loopx.model.spec import MonitorMode, TodoKind, TodoSpec
 from loopx.model.text import one_line
 
@@ -58,19 +57,20 @@ def add_todo(change: Change, archive: Archive, spec: TodoSpec, by: str) -> None:
         raise Refused.at("id", f'another todo has the id "{spec.id}". Choose a different one')
     if known is not None and spec.id not in archive.closures:
         if known.spec != spec:
-            drop = f"loopx todo drop {change.goal.id} {spec.id}"
-            raise Refused.at("id", f"{spec.id} is open, with other fields. First run: {drop}")
+            fix = "To change it, pause the goal, drop it, and add it again with all its fields"
+            if known.added_by == FROM_FILE:
+                fix = "Change it in the goal file"
+            raise Refused.at("id", f"{spec.id} is open, with other fields. {fix}")
         return
     for other in spec.after:
         monitor = require_todo(change.goal.id, archive, other, "after").monitor
         if monitor is not None and monitor.mode is not MonitorMode.WAIT:
             raise Refused.at("after", f"{other} never succeeds, so nothing can come after it")
     if known is not None:
-        if Prerequisites(change, archive).would_wait_for_itself(spec):
-            raise Refused.at("after", f"{spec.id} would come after itself. Add it under a new id")
         board.reopen(change, spec.id)
-    work = board.add_work(change, spec, by)
-    Prerequisites(change, archive).link([work])
+    board.add_work(change, spec, by)
+    if spec.after or known is not None:
+        prerequisites.link(change, archive, change.goal.open_todos())
     change.record_intervention("todo_added", by, todo_id=spec.id, summary=one_line(spec.text))
     ending.reopen_if_complete(change)
 
@@ -90,6 +90,8 @@ def close_todo(change: Change, archive: Archive, todo_id: str, status: TodoStatu
         state.writeback = None
         goal.give_up_held_edits()
     state.wait = None
+    waits = next(len(todo.waits_for) for todo in goal.open_todos() if todo.id == todo_id)
+    board.require_room_for_links(waits * len(board.waiting_for(goal, todo_id)))
     board.close(change, todo_id, status, by, unchecked=True)
     change.record_intervention(f"todo_{status}", by, todo_id=todo_id)
 

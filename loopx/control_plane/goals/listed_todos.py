@@ -3,9 +3,10 @@
 from msgspec.structs import replace
 
 from loopx.control_plane.todos import board
-from loopx.control_plane.todos.prerequisites import OpenTodo, Prerequisites
+from loopx.control_plane.todos.prerequisites import OpenTodo, link
 from loopx.model.change import Change
 from loopx.model.goal import (
+    BY_EXPIRY,
     FROM_FILE,
     Archive,
     Closure,
@@ -31,14 +32,23 @@ def update_todos(change: Change, archive: Archive, specs: tuple[TodoSpec, ...]) 
         if todo.id not in listed and archive.definitions[todo.id].added_by == FROM_FILE
     }
     board.drop_all(change, [work.id for work in goal.work if work.id in leaving], FROM_FILE, _LEFT)
+    _forget_rejections(change, archive, listed)
     _list_again(change, archive, specs)
     staying = [todo for todo in goal.open_todos() if todo.id not in leaving]
-    needed = Prerequisites(change, archive).link(staying)
+    needed = link(change, archive, staying)
     # A gate or a wait stays for as long as a todo that a person added is behind it.
     unneeded = [todo.id for todo in goal.open_todos() if todo.id not in needed]
     board.drop_all(change, unneeded, FROM_FILE, _LEFT)
     if terms_before - {(work.id, work.terms) for work in goal.work}:
         goal.state.wait = None  # The host may have asked for it on work that has changed.
+
+
+def _forget_rejections(change: Change, archive: Archive, listed: set[str]) -> None:
+    """What has left the file must not come back with the work that was behind it."""
+    for todo_id, closure in archive.closures.items():
+        has_left = todo_id not in listed and archive.definitions[todo_id].added_by == FROM_FILE
+        if closure.rejected and has_left:
+            change.archive.closures[todo_id] = replace(closure, rejected=False)
 
 
 def _list_again(change: Change, archive: Archive, specs: tuple[TodoSpec, ...]) -> None:
@@ -74,11 +84,11 @@ def _is_new_again(archive: Archive, new: TodoSpec, closure: Closure) -> bool:
     old = archive.definitions[new.id].spec
     if new.kind is not old.kind:
         return True
-    if closure.gate is not None:
-        answer = archive.closures.get(closure.gate)
+    if closure.by == BY_EXPIRY:
+        answer = archive.closures.get(closure.gate or "")
         return new.monitor != old.monitor and not (answer and answer.status is TodoStatus.DONE)
     is_dropped_work = new.kind is TodoKind.WORK and closure.status is TodoStatus.DROPPED
-    return is_dropped_work and (new.text, new.validate) != (old.text, old.validate)
+    return is_dropped_work and new.text != old.text
 
 
 def _withdraw_pointless_gates(change: Change, archive: Archive) -> None:

@@ -83,8 +83,7 @@ def _update_spec(change: Change, submission: Submission, by: str) -> None:
     if new.objective != old.objective and goal.find_gate(ACCEPT_GATE):
         board.close(change, ACCEPT_GATE, TodoStatus.DROPPED, by, "the objective has changed")
     if new.place != old.place:
-        state.folder = state.writeback = None
-        state.last_commit = ""
+        state.folder = state.writeback = state.last_published = None
         goal.give_up_held_edits()
 
 

@@ -41,8 +41,15 @@ def has_room(goal: Goal) -> bool:
     return len(goal.work) + len(goal.gates) + len(goal.monitors) < limits.TODOS
 
 
+def require_room_for_links(links: int) -> None:
+    """Closing a todo that is between many others links each of them to each."""
+    if links > limits.LINKS:
+        problem = f"todos would wait for each other in over {limits.LINKS:,} ways"
+        raise Refused.at("after", f"{problem}. Keep a todo open between the groups")
+
+
 def add_work(change: Change, spec: TodoSpec, by: str, *, before: Work | None = None) -> Work:
-    """One that has an `after` waits for nothing until `Prerequisites` links it."""
+    """One that has an `after` waits for nothing until `prerequisites.link` sees it."""
     goal = change.goal
     if not has_room(goal):
         raise Refused.at("todos", f"a goal can have {limits.TODOS:,} open. Finish or drop some")

@@ -11,7 +11,7 @@ from loopx.control_plane.scheduler.monitor_todo import (
 )
 from loopx.control_plane.todos import board, gates
 from loopx.model.change import Change
-from loopx.model.goal import GateCause, Goal, Monitor, TodoStatus, Work
+from loopx.model.goal import BY_EXPIRY, GateCause, Goal, Monitor, TodoStatus, Work
 from loopx.model.limits import OBSERVATION_CHARS
 from loopx.model.spec import DEFAULT_PRIORITY, MADE_BY_LOOPX, MonitorMode, TodoSpec
 from loopx.model.text import fenced, head, one_line
@@ -98,13 +98,13 @@ def expire(change: Change, monitor: Monitor) -> None:
     """A wait that ran out needs a person. Any other monitor has simply done its job."""
     change.record("monitor_expired", todo_id=monitor.id, summary=f"after {monitor.polls} polls")
     if monitor.spec.mode is not MonitorMode.WAIT:
-        board.close(change, monitor.id, TodoStatus.DONE, "expiry")
+        board.close(change, monitor.id, TodoStatus.DONE, BY_EXPIRY)
         return
     question = f"The monitor {monitor.id} expired before it succeeded. Go on without it?"
     gate = gates.raise_gate(change, GateCause.EXPIRY, question)
     for waiter in board.waiting_for(change.goal, monitor.id):
         waiter.waits_for += (gate.id,)
-    board.close(change, monitor.id, TodoStatus.DROPPED, "expiry")
+    board.close(change, monitor.id, TodoStatus.DROPPED, BY_EXPIRY)
     closures = change.archive.closures
     closures[monitor.id] = replace(closures[monitor.id], gate=gate.id)
 

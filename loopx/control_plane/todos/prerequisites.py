@@ -4,89 +4,111 @@ So no edit is a way round a gate that nobody has approved, or a wait that has no
 """
 
 from bisect import insort_right
-from collections import ChainMap
 from collections.abc import Iterable
+from graphlib import CycleError, TopologicalSorter
+from itertools import chain
 
 from loopx.control_plane.todos import board
+from loopx.errors import Refused
 from loopx.model.change import Change
-from loopx.model.goal import FROM_FILE, Archive, Closure, Gate, GateCause, Monitor, TodoStatus, Work
+from loopx.model.goal import (
+    FROM_FILE,
+    Archive,
+    Closure,
+    Definition,
+    Gate,
+    GateCause,
+    Monitor,
+    TodoStatus,
+    Work,
+)
 from loopx.model.spec import MADE_BY_LOOPX, TodoKind, TodoSpec
+from loopx.model.text import one_line
 
 OpenTodo = Work | Gate | Monitor
 
 
-class Prerequisites:
-    """Make it once the change has all its definitions and closures."""
+def link(change: Change, archive: Archive, todos: Iterable[OpenTodo]) -> set[str]:
+    """Set what these and their prerequisites wait for. Returns the ids of them all.
 
-    def __init__(self, change: Change, archive: Archive) -> None:
-        self._change = change
-        self._definitions = ChainMap(change.archive.definitions, archive.definitions)
-        reopened = set(change.reopened)
-        self._closures = {key: c for key, c in archive.closures.items() if key not in reopened}
-        self._closures |= change.archive.closures
-        self._met: set[str] = set()
+    A prerequisite that went with a rejection comes back, and its gate is asked again.
+    """
+    goal, definitions = change.goal, archive.definitions | change.archive.definitions
+    unmet = _unmet_before_each(definitions, _closures(change, archive))
+    still_open = {todo.id: todo for todo in goal.open_todos()}
+    raised = {gate.id: gate.holds for gate in goal.gates if gate.holds}
+    waiters = list(todos)
+    linked = {todo.id for todo in waiters}
+    while waiters:
+        waiter = waiters.pop()
+        own_gates = [other for other in waiter.waits_for if raised.get(other) == waiter.id]
+        waiter.waits_for = (*unmet[waiter.id], *own_gates)
+        if isinstance(waiter, Monitor) and waiter.waits_for:
+            waiter.started_at = waiter.due_at = None
+        for other in unmet[waiter.id]:
+            if other not in linked:
+                linked.add(other)
+                waiters.append(still_open.get(other) or _reopen(change, definitions[other].spec))
+    return linked
 
-    def link(self, todos: Iterable[OpenTodo]) -> set[str]:
-        """Set what these and their prerequisites wait for. Returns the ids of them all.
 
-        A prerequisite that went with a rejection comes back, and its gate is asked again.
-        """
-        goal = self._change.goal
-        still_open = {todo.id: todo for todo in goal.open_todos()}
-        raised = {gate.id: gate.holds for gate in goal.gates if gate.holds}
-        waiters = list(todos)
-        linked = {todo.id for todo in waiters}
-        while waiters:
-            waiter = waiters.pop()
-            unmet = self._unmet(waiter.id)
-            own_gates = [other for other in waiter.waits_for if raised.get(other) == waiter.id]
-            waiter.waits_for = (*unmet, *own_gates)
-            if isinstance(waiter, Monitor) and waiter.waits_for:
-                waiter.started_at = waiter.due_at = None
-            fresh = [other for other in unmet if other not in linked]
-            linked.update(fresh)
-            waiters += [still_open.get(other) or self._bring_back(other) for other in fresh]
-        return linked
+def _closures(change: Change, archive: Archive) -> dict[str, Closure]:
+    reopened = set(change.reopened)
+    earlier = {key: closure for key, closure in archive.closures.items() if key not in reopened}
+    return earlier | change.archive.closures
 
-    def would_wait_for_itself(self, spec: TodoSpec) -> bool:
-        unvisited, seen = list(spec.after), set()
-        while unvisited:
-            if (other := unvisited.pop()) not in seen:
-                seen.add(other)
-                unvisited += self._definitions[other].spec.after
-        return spec.id in seen
 
-    def _unmet(self, todo_id: str) -> list[str]:
-        unvisited, seen, unmet = list(self._definitions[todo_id].spec.after[::-1]), set(), []
-        while unvisited:
-            if (other := unvisited.pop()) in seen or other in self._met:
-                continue
-            seen.add(other)
-            closure = self._closures.get(other)
-            if closure is None or closure.rejected or self._left_unanswered(other, closure):
-                unmet.append(other)
-                continue
-            unvisited += self._definitions[other].spec.after
-            if closure.gate is not None:
-                unvisited.append(closure.gate)
-        if not unmet:
-            self._met |= seen  # Or each todo would walk a long chain of done ones again.
-        return unmet
-
-    def _left_unanswered(self, todo_id: str, closure: Closure) -> bool:
-        definition = self._definitions[todo_id]
-        is_planned_gate = definition.spec.kind is TodoKind.GATE and definition.added_by == FROM_FILE
-        return is_planned_gate and closure.status is TodoStatus.DROPPED
-
-    def _bring_back(self, todo_id: str) -> OpenTodo:
-        goal, todo = self._change.goal, board.open_todo(self._definitions[todo_id].spec, ())
-        board.reopen(self._change, todo_id)
-        if isinstance(todo, Work):
-            insort_right(goal.work, todo, key=lambda work: work.priority)
-        elif isinstance(todo, Monitor):
-            goal.monitors.append(todo)
+def _unmet_before_each(
+    definitions: dict[str, Definition], closures: dict[str, Closure]
+) -> dict[str, tuple[str, ...]]:
+    before = {todo_id: definition.spec.after for todo_id, definition in definitions.items()}
+    for todo_id, closure in closures.items():
+        if closure.gate is not None:
+            before[todo_id] += (closure.gate,)
+    unmet: dict[str, tuple[str, ...]] = {}
+    stands_for: dict[str, tuple[str, ...]] = {}
+    gated: set[str] = set()
+    links = 0
+    for todo_id in _in_order(before):
+        unmet[todo_id] = tuple(dict.fromkeys(chain(*map(stands_for.__getitem__, before[todo_id]))))
+        board.require_room_for_links(links := links + len(unmet[todo_id]))
+        definition, is_gated = definitions[todo_id], not gated.isdisjoint(unmet[todo_id])
+        if _is_owed(definition, closures.get(todo_id), is_gated):
+            stands_for[todo_id] = (todo_id,)
+            if is_gated or definition.spec.kind is TodoKind.GATE:
+                gated.add(todo_id)
         else:
-            if todo_id.startswith(f"{GateCause.EXPIRY}{MADE_BY_LOOPX}"):
-                todo.cause = GateCause.EXPIRY
-            goal.gates.append(todo)
-        return todo
+            stands_for[todo_id] = unmet[todo_id]
+    return unmet
+
+
+def _in_order(before: dict[str, tuple[str, ...]]) -> list[str]:
+    try:
+        return list(TopologicalSorter(before).static_order())
+    except CycleError as error:
+        cycle = one_line(" -> ".join(error.args[1]), 200)
+        raise Refused.at("after", f"makes a cycle: {cycle}. Give the todo a new id") from None
+
+
+def _is_owed(definition: Definition, closure: Closure | None, is_gated: bool) -> bool:
+    """Whether what comes after it must wait for it. Rejected work returns only behind a gate."""
+    if closure is None:
+        return True
+    kind = definition.spec.kind
+    if kind is TodoKind.GATE and definition.added_by == FROM_FILE:
+        return closure.status is TodoStatus.DROPPED
+    return closure.rejected and (is_gated or kind is not TodoKind.WORK)
+
+
+def _reopen(change: Change, spec: TodoSpec) -> OpenTodo:
+    goal, todo = change.goal, board.open_todo(spec, ())
+    board.reopen(change, spec.id)
+    if isinstance(todo, Work):
+        insort_right(goal.work, todo, key=lambda work: work.priority)
+    elif isinstance(todo, Monitor):
+        goal.monitors.append(todo)
+    else:
+        if spec.id.startswith(f"{GateCause.EXPIRY}{MADE_BY_LOOPX}"):
+            todo.cause = GateCause.EXPIRY
+        goal.gates.append(todo)
+    return todo

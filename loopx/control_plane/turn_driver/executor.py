@@ -151,7 +151,7 @@ def _prepare(claim: Claim, ports: Ports, held: str) -> Opening | Outcome:
 def _open(claim: Claim, ports: Ports, held: str) -> Opening:
     state = claim.goal.state
     unstarted = state.spent == state.spent_on_replies
-    return ports.workspace.open(held, unstarted=unstarted, last_commit=state.last_commit)
+    return ports.workspace.open(held, unstarted=unstarted, last=state.last_published)
 
 
 def _judge(

@@ -33,6 +33,7 @@ from loopx.model.text import head, id_for_text, one_line
 from loopx.model.turn import LoopXTurnResultKind as Kind
 from loopx.model.turn import Outcome, Turn
 from loopx.model.units import SECOND
+from loopx.model.workspace import Published
 
 REMARKS_KEPT = 10
 REMARK_CHARS = 500
@@ -91,7 +92,7 @@ def conversation_key(goal: Goal, turn: Turn) -> str:
 
 def _note_edits(goal: Goal, turn: Turn, outcome: Outcome) -> None:
     if outcome.sealed is not None:
-        goal.state.last_commit = outcome.sealed.commit
+        goal.state.last_published = Published(outcome.sealed.commit, turn.key)
     if outcome.held is not None:
         goal.state.held = outcome.held
         goal.state.held_for = outcome.held and (turn.todo_id or OBJECTIVE)
