@@ -3,7 +3,7 @@
 from loopx.errors import WorkspaceError
 from loopx.model.workspace import Published
 from loopx.workspaces.location import Kind
-from loopx.workspaces.repository import TURN_TRAILER, Repository
+from loopx.workspaces.repository import Repository
 
 
 def require_merged(repository: Repository, last: Published, base: str) -> None:
@@ -25,7 +25,7 @@ def require_merged(repository: Repository, last: Published, base: str) -> None:
 
 def _names_turn(repository: Repository, base: str, turn_key: str) -> bool:
     """Merges and rebases keep a turn's trailer, and so do squashes with their default message."""
-    trailer = f"{TURN_TRAILER}: {repository.location.goal_id}/{turn_key}"
+    trailer = repository.turn_trailer(turn_key)
     return bool(repository.git("rev-list", "-1", "--fixed-strings", f"--grep={trailer}", base))
 
 

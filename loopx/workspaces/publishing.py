@@ -4,7 +4,7 @@ from loopx.errors import WorkspaceError
 from loopx.model.workspace import Sealed
 from loopx.workspaces.git import GitRefused
 from loopx.workspaces.location import Kind
-from loopx.workspaces.repository import TURN_TRAILER, Repository
+from loopx.workspaces.repository import Repository
 
 
 def publish(repository: Repository, sealed: Sealed) -> bool:
@@ -38,13 +38,13 @@ def _advance(repository: Repository, sealed: Sealed, tip: str | None) -> None:
 
 def _merge(repository: Repository, sealed: Sealed, tip: str) -> str:
     """Join the turn to the commits that a person added while it ran."""
-    branch = repository.location.branch
+    branch, any_turn = repository.location.branch, repository.turn_trailer()
     if not repository.contains(tip, sealed.parent):
         cause = "was rewritten"
-    elif repository.git("rev-list", f"--grep=^{_turn_of(repository)}", f"{sealed.parent}..{tip}"):
+    elif repository.git("rev-list", f"--grep=^{any_turn}", f"{sealed.parent}..{tip}"):
         cause = "got a later turn's work"
     elif tree := repository.replay(sealed.commit, tip):
-        message = f"Merge a turn into {branch}\n\n{_turn_of(repository)}merge"
+        message = f"Merge a turn into {branch}\n\n{repository.turn_trailer('merge')}"
         return repository.commit(tree, message, tip, sealed.commit)
     else:
         cause = "got conflicting commits"
@@ -56,7 +56,3 @@ def _merge(repository: Repository, sealed: Sealed, tip: str) -> str:
         f"{branch} {cause} while the turn ran. On it, {cure}, and the goal goes on. "
         "With `-s ours`, that drops the turn's work."
     )
-
-
-def _turn_of(repository: Repository) -> str:
-    return f"{TURN_TRAILER}: {repository.location.goal_id}/"

@@ -60,6 +60,10 @@ class Repository(ABC):
     def fetch_kept(self) -> None:
         """Get the refs that other workers kept."""
 
+    def turn_trailer(self, turn_key: str = "") -> str:
+        """The line that marks a turn's commit. With no key, the start of every such line."""
+        return f"{TURN_TRAILER}: {self.location.goal_id}/{turn_key}"
+
     def keep(self, name: str, commit: str) -> str:
         ref = f"{self.kept_refs}/{name}"
         self.git("update-ref", ref, commit)

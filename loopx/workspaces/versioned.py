@@ -21,7 +21,6 @@ from loopx.workspaces.location import Kind, Location
 from loopx.workspaces.protection import Protection
 from loopx.workspaces.repository import (
     HELD_TRAILER,
-    TURN_TRAILER,
     LocalRepository,
     RemoteRepository,
 )
@@ -149,7 +148,7 @@ class GitWorkspace:
         if tree == self._repository.tree_of(progress.tip):
             self._enter(Phase.IDLE)
             return None
-        trailer = f"{TURN_TRAILER}: {self._location.goal_id}/{progress.turn_key}"
+        trailer = self._repository.turn_trailer(progress.turn_key)
         text = f"{printable(message).strip() or 'Validated turn'}\n\n{trailer}{progress.held_line}"
         commit = progress.sealed or self._repository.commit(tree, text, progress.tip)
         diff = history.describe(self._repository, progress.tip, commit)
