@@ -11,7 +11,7 @@ from msgspec import Struct, field
 from loopx.model.action import Standing
 from loopx.model.budget import Charge, Quota, Spend, Usage
 from loopx.model.host import Conversation, Trouble
-from loopx.model.spec import DEFAULT_PRIORITY, GoalSpec, MonitorMode, MonitorSpec, TodoSpec
+from loopx.model.spec import DEFAULT_PRIORITY, GoalSpec, MonitorSpec, TodoSpec
 from loopx.model.turn import LoopXTurnResultKind, Rung, Turn, Writeback
 from loopx.model.units import Millis
 from loopx.model.workspace import Published
@@ -88,7 +88,7 @@ class Monitor(Struct, omit_defaults=True):
 
     @property
     def keeps_goal_open(self) -> bool:
-        return self.spec.mode is not MonitorMode.WATCH_ONLY
+        return self.spec.keeps_goal_open
 
     @property
     def expires_at(self) -> Millis | None:
@@ -101,6 +101,9 @@ class Monitor(Struct, omit_defaults=True):
     @property
     def alarm(self) -> Millis | None:
         return min((at for at in (self.due_at, self.expires_at) if at is not None), default=None)
+
+
+OpenTodo = Work | Gate | Monitor
 
 
 class Ladder(Struct, omit_defaults=True):
@@ -251,10 +254,14 @@ class Goal(Struct):
     def find_monitor(self, monitor_id: str) -> Monitor | None:
         return next((monitor for monitor in self.monitors if monitor.id == monitor_id), None)
 
+    def waits_of(self, todo_id: str) -> tuple[str, ...]:
+        """What an open todo of any kind waits for."""
+        return next(todo.waits_for for todo in self.open_todos() if todo.id == todo_id)
+
     def give_up_held_edits(self) -> None:
         self.state.held, self.journal.unfinished = "", None
 
-    def open_todos(self) -> list[Work | Gate | Monitor]:
+    def open_todos(self) -> list[OpenTodo]:
         return [*self.work, *self.gates, *self.monitors]
 
 

@@ -98,6 +98,10 @@ class MonitorSpec(Struct, frozen=True, omit_defaults=True):
     def has_probe(self) -> bool:
         return bool(self.command or self.url or self.file)
 
+    @property
+    def keeps_goal_open(self) -> bool:
+        return self.mode is not MonitorMode.WATCH_ONLY
+
 
 class TodoSpec(Struct, frozen=True, omit_defaults=True):
     """The definition of a piece of work, a gate or a monitor."""

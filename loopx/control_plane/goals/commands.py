@@ -90,8 +90,9 @@ def close_todo(change: Change, archive: Archive, todo_id: str, status: TodoStatu
         state.writeback = None
         goal.give_up_held_edits()
     state.wait = None
-    waits = next(len(todo.waits_for) for todo in goal.open_todos() if todo.id == todo_id)
-    board.require_room_for_links(waits * len(board.waiting_for(goal, todo_id)))
+    board.require_room_for_links(
+        len(goal.waits_of(todo_id)) * len(board.waiting_for(goal, todo_id))
+    )
     board.close(change, todo_id, status, by, unchecked=True)
     change.record_intervention(f"todo_{status}", by, todo_id=todo_id)
 

@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from loopx.control_plane.todos import board
-from loopx.control_plane.todos.prerequisites import OpenTodo, link
+from loopx.control_plane.todos.prerequisites import link
 from loopx.model.change import Change
 from loopx.model.goal import (
     BY_EXPIRY,
@@ -14,6 +14,7 @@ from loopx.model.goal import (
     Gate,
     Goal,
     Monitor,
+    OpenTodo,
     TodoStatus,
     Work,
 )
@@ -25,16 +26,12 @@ _LEFT = "it left the goal file"
 def update_todos(change: Change, archive: Archive, specs: tuple[TodoSpec, ...]) -> None:
     goal = change.goal
     terms_before = {(work.id, work.terms) for work in goal.work}
-    listed = {spec.id for spec in specs}
-    leaving = {
-        todo.id
-        for todo in goal.open_todos()
-        if todo.id not in listed and archive.definitions[todo.id].added_by == FROM_FILE
-    }
-    board.drop_all(change, [work.id for work in goal.work if work.id in leaving], FROM_FILE, _LEFT)
-    _forget_rejections(change, archive, listed)
+    from_file = {key for key, known in archive.definitions.items() if known.added_by == FROM_FILE}
+    left = from_file - {spec.id for spec in specs}
+    board.drop_all(change, [work.id for work in goal.work if work.id in left], FROM_FILE, _LEFT)
+    _forget_rejections(change, archive, left)
     _list_again(change, archive, specs)
-    staying = [todo for todo in goal.open_todos() if todo.id not in leaving]
+    staying = [todo for todo in goal.open_todos() if todo.id not in left]
     needed = link(change, archive, staying)
     # A gate or a wait stays for as long as a todo that a person added is behind it.
     unneeded = [todo.id for todo in goal.open_todos() if todo.id not in needed]
@@ -43,11 +40,10 @@ def update_todos(change: Change, archive: Archive, specs: tuple[TodoSpec, ...]) 
         goal.state.wait = None  # The host may have asked for it on work that has changed.
 
 
-def _forget_rejections(change: Change, archive: Archive, listed: set[str]) -> None:
+def _forget_rejections(change: Change, archive: Archive, left: set[str]) -> None:
     """What has left the file must not come back with the work that was behind it."""
     for todo_id, closure in archive.closures.items():
-        has_left = todo_id not in listed and archive.definitions[todo_id].added_by == FROM_FILE
-        if closure.rejected and has_left:
+        if closure.rejected and todo_id in left:
             change.archive.closures[todo_id] = replace(closure, rejected=False)
 
 

@@ -18,7 +18,7 @@ from loopx.model.goal import (
     Tally,
     TodoStatus,
 )
-from loopx.model.spec import ACCEPT_GATE, GoalSpec, MonitorMode, Submission, TodoSpec
+from loopx.model.spec import ACCEPT_GATE, GoalSpec, Submission
 from loopx.model.text import digest
 from loopx.model.units import Millis
 
@@ -43,7 +43,7 @@ def submit(change: Change, archive: Archive, submission: Submission, by: str) ->
     was_open = {todo.id for todo in goal.open_todos()}
     update_todos(change, archive, submission.todos)
     has_new_todos = _gained_work(goal, was_open)
-    has_plan = any(map(_keeps_goal_open, submission.todos))
+    has_plan = any(t.monitor is None or t.monitor.keeps_goal_open for t in submission.todos)
     if has_plan and (state.phase is Phase.PLAN or has_new_todos):
         state.phase = Phase.ACCEPT
     # With no todos, the objective is the work.
@@ -53,10 +53,6 @@ def submit(change: Change, archive: Archive, submission: Submission, by: str) ->
         state.ladders.pop(OBJECTIVE, None)
     if is_new_work or has_new_todos or _needs_new_proof(old, goal.spec):
         ending.reopen_if_complete(change)
-
-
-def _keeps_goal_open(todo: TodoSpec) -> bool:
-    return todo.monitor is None or todo.monitor.mode is not MonitorMode.WATCH_ONLY
 
 
 def _needs_new_proof(old: GoalSpec, new: GoalSpec) -> bool:

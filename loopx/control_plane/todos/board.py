@@ -13,6 +13,7 @@ from loopx.model.goal import (
     Gate,
     Goal,
     Monitor,
+    OpenTodo,
     Phase,
     TodoStatus,
     Work,
@@ -24,7 +25,7 @@ ADDED_LATER = 1_000_000
 """Todos that are added along the way are listed after those of the goal file."""
 
 
-def open_todo(spec: TodoSpec, waits_for: tuple[str, ...]) -> Work | Gate | Monitor:
+def open_todo(spec: TodoSpec, waits_for: tuple[str, ...]) -> OpenTodo:
     if spec.kind is TodoKind.GATE:
         return Gate(spec.id, headline=one_line(spec.text, 200), waits_for=waits_for)
     if spec.monitor is not None:
@@ -48,7 +49,7 @@ def require_room_for_links(links: int) -> None:
         raise Refused.at("after", f"{problem}. Keep a todo open between the groups")
 
 
-def add_work(change: Change, spec: TodoSpec, by: str, *, before: Work | None = None) -> Work:
+def add_work(change: Change, spec: TodoSpec, by: str, *, before: Work | None = None) -> None:
     """One that has an `after` waits for nothing until `prerequisites.link` sees it."""
     goal = change.goal
     if not has_room(goal):
@@ -61,7 +62,6 @@ def add_work(change: Change, spec: TodoSpec, by: str, *, before: Work | None = N
         insort_right(goal.work, work, key=lambda each: each.priority)
     define(change, spec, by)
     goal.state.phase = Phase.ACCEPT
-    return work
 
 
 def close(
@@ -76,7 +76,7 @@ def close(
     """Close an open todo. Whatever waited for it now waits only for what it waited for."""
     goal = change.goal
     if waiters := waiting_for(goal, todo_id):
-        inherited = next(todo.waits_for for todo in goal.open_todos() if todo.id == todo_id)
+        inherited = goal.waits_of(todo_id)
         for waiter in waiters:
             others = (other for other in waiter.waits_for if other != todo_id)
             waiter.waits_for = tuple(dict.fromkeys((*others, *inherited)))
@@ -125,5 +125,5 @@ def drop_all(change: Change, todo_ids: list[str], by: str, note: str) -> None:
         change.archive.closures[todo_id] = Closure(TodoStatus.DROPPED, change.now, by, note)
 
 
-def waiting_for(goal: Goal, todo_id: str) -> list[Work | Gate | Monitor]:
+def waiting_for(goal: Goal, todo_id: str) -> list[OpenTodo]:
     return [todo for todo in goal.open_todos() if todo_id in todo.waits_for]

@@ -16,16 +16,14 @@ from loopx.model.goal import (
     Archive,
     Closure,
     Definition,
-    Gate,
     GateCause,
     Monitor,
+    OpenTodo,
     TodoStatus,
     Work,
 )
 from loopx.model.spec import MADE_BY_LOOPX, TodoKind, TodoSpec
 from loopx.model.text import one_line
-
-OpenTodo = Work | Gate | Monitor
 
 
 def link(change: Change, archive: Archive, todos: Iterable[OpenTodo]) -> set[str]:
