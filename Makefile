@@ -25,7 +25,7 @@ lint: .venv/.extra-lint
 	cd build/lint && $(BIN)/lint-imports --no-cache ../../pyproject.toml
 
 chaos: .venv/.extra-test
-	$(BIN)/python -m tests.chaos $(ARGS)
+	$(BIN)/python -m tests.system.chaos $(ARGS)
 
 bench: .venv/.extra-bench
 	$(BIN)/python -m benchmarks $(ARGS)

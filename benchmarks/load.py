@@ -30,7 +30,7 @@ def hosts_at_once(size):
         ours = {root, *root.children(recursive=True)} - set(hosts())
         memory = sum(process.memory_full_info().pss for process in ours) / MB
         lost = max(size.hosts - len(hosts()), rig.turns())
-    yield Figure(f"Worker, warden and keepers with {size.hosts} hosts, PSS", "MB", [memory])
+    yield Figure(f"Worker, supervisor and keepers with {size.hosts} hosts, PSS", "MB", [memory])
     yield Figure("Redis CPU time while they run", "% of a core", [renewing])
     yield Target("PSS per running turn, in MB", memory / size.hosts, at_most=1.3)
     yield Target("Leases lost over two lease lengths", lost, at_most=0)

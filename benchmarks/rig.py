@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 from msgspec.structs import replace
 
-from loopx.contracts.goal import parse_goal
+from loopx.inputs.goal import parse_goal
 from tests.support.fleet import Fleet
 from tests.support.redis_server import RedisServer
 from tests.support.waiting import wait_for

@@ -22,7 +22,7 @@ from loopx.model.change import Change
 from loopx.model.goal import Archive, TodoStatus
 from loopx.model.spec import Submission
 from loopx.model.text import one_line
-from loopx.service import inputs, lifecycle, preferences, views
+from loopx.service import arguments, lifecycle, preferences, views
 from loopx.service.explain import explain
 from loopx.service.report import report
 from loopx.service.transitions import Actor, apply, no_such_goal
@@ -44,7 +44,7 @@ class Client:
     ) -> None:
         self.settings: Settings = load_settings(redis_url=redis_url, namespace=namespace, home=home)
         self._ledger = Ledger(Store(self.settings))
-        self._actor = Actor(inputs.login_name())
+        self._actor = Actor(arguments.login_name())
 
     def acting_as(self, name: str, request_id: str | None = None) -> Self:
         """A client whose actions are recorded under `name`.
@@ -53,8 +53,8 @@ class Client:
         week.
         """
         other = copy.copy(self)
-        request_id = inputs.an_id(request_id, "request_id") if request_id else None
-        other._actor = Actor(one_line(inputs.text(name, "by"), 100), request_id)
+        request_id = arguments.an_id(request_id, "request_id") if request_id else None
+        other._actor = Actor(one_line(arguments.text(name, "by"), 100), request_id)
         return other
 
     def close(self) -> None:
@@ -70,13 +70,13 @@ class Client:
 
     def submit(self, goal: Mapping[str, Any] | Submission) -> str:
         """Validate and store a goal, and return its id. The same goal again changes nothing."""
-        submission = goal if isinstance(goal, Submission) else inputs.goal(goal)
+        submission = goal if isinstance(goal, Submission) else arguments.goal(goal)
         lifecycle.submit(self._ledger, submission, self._actor)
         return submission.id
 
     def wait(self, goal_id: str, timeout: float | None = None) -> Document:
         """The goal, once it is complete or cancelled. It outlasts an outage of Redis."""
-        give_up_at = time.monotonic() + inputs.seconds(timeout, "timeout")
+        give_up_at = time.monotonic() + arguments.seconds(timeout, "timeout")
         pause = 0.005
         self._require(goal_id)
         while not self._has_ended(goal_id):
@@ -102,13 +102,13 @@ class Client:
 
     def remove(self, goal_id: str) -> None:
         """Stop the goal and forget it. Its branch and its files stay."""
-        lifecycle.remove(self._ledger, inputs.an_id(goal_id), self._actor)
+        lifecycle.remove(self._ledger, arguments.an_id(goal_id), self._actor)
 
     # Todos, gates and messages
 
     def add_todo(self, goal_id: str, text: str, **fields: Any) -> str:
         """Returns its id. `fields` are those of a todo in a goal file."""
-        spec = inputs.todo({**fields, "text": text})
+        spec = arguments.todo({**fields, "text": text})
         self._apply(goal_id, commands.add_todo, archive=True, spec=spec)
         return spec.id
 
@@ -120,8 +120,8 @@ class Client:
 
     def gates(self, goal_id: str | None = None, limit: int = 1000) -> list[Document]:
         """The open gates of one goal or of all, each with its evidence."""
-        goal_id = None if goal_id is None else inputs.an_id(goal_id)
-        return views.open_gates(self._ledger, goal_id, inputs.count(limit, "limit", least=1))
+        goal_id = None if goal_id is None else arguments.an_id(goal_id)
+        return views.open_gates(self._ledger, goal_id, arguments.count(limit, "limit", least=1))
 
     def approve(self, goal_id: str, gate_id: str, note: str = "") -> None:
         self._answer(gates.approve, goal_id, gate_id, note)
@@ -132,10 +132,10 @@ class Client:
 
     def send_message(self, goal_id: str, text: str) -> None:
         """It gets a reply turn, even if the budget is spent or a gate is open."""
-        self._apply(goal_id, commands.send_message, text=inputs.text(text, "text"))
+        self._apply(goal_id, commands.send_message, text=arguments.text(text, "text"))
 
     def inbox(self, goal_id: str) -> list[Document]:
-        return views.inbox(self._ledger, inputs.an_id(goal_id))
+        return views.inbox(self._ledger, arguments.an_id(goal_id))
 
     def monitor_poll(
         self,
@@ -167,23 +167,25 @@ class Client:
             source=source,
             turn_instance_id=turn_instance_id or self._actor.request_id,
         )
-        goal_id, execute = inputs.an_id(goal_id), inputs.flag(execute, "execute")
+        goal_id, execute = arguments.an_id(goal_id), arguments.flag(execute, "execute")
         return monitors.feed(self._ledger, goal_id, report, self._actor.name, execute=execute)
 
     # Budgets
 
     def set_quota(self, goal_id: str, **limits: Any) -> None:
         """Takes compute, window, turns, tokens, usd, turn_tokens, turn_usd and replies."""
-        if not (fields := inputs.limits(limits)):
+        if not (fields := arguments.limits(limits)):
             raise BadInput.at("quota", "give a limit to change, such as turns, tokens or usd")
         self._apply(goal_id, commands.set_quota, fields=fields)
 
     def set_pool(self, name: str, **limits: Any) -> Document:
         """Create or change a shared budget: window, turns, tokens, usd, turn_tokens, turn_usd."""
-        fields = inputs.limits(limits)
+        fields = arguments.limits(limits)
         for field in fields.keys() - Limits.__struct_fields__:
             raise BadInput.at(field, "belongs to a goal's quota, and not to a pool")
-        return pool_document(pools.set_pool(self._ledger.store, inputs.name(name, "name"), fields))
+        return pool_document(
+            pools.set_pool(self._ledger.store, arguments.name(name, "name"), fields)
+        )
 
     def pools(self) -> list[Document]:
         return [pool_document(pool) for pool in pools.all_pools(self._ledger.store)]
@@ -202,31 +204,31 @@ class Client:
     ) -> Document:
         """Advice for later prompts. `scope` is goal, workspace or all; `expires` a duration."""
         within = self._scope(scope, goal_id, workspace)
-        source = one_line(inputs.text(source, "source"), 100) if source else self._actor.name
-        lasts = inputs.duration(expires, "expires")
-        return preferences.prefer(self._ledger, inputs.text(text, "text"), within, source, lasts)
+        source = one_line(arguments.text(source, "source"), 100) if source else self._actor.name
+        lasts = arguments.duration(expires, "expires")
+        return preferences.prefer(self._ledger, arguments.text(text, "text"), within, source, lasts)
 
     def feedback(
         self, goal_id: str, turn_key: str | int, text: str, *, good: bool, scope: str = "goal"
     ) -> Document:
         """Rate a turn. Later turns in that scope are told, until it is revoked."""
-        within, text = self._scope(scope, goal_id, None), inputs.text(text, "text")
-        turn = inputs.an_id(str(turn_key) if type(turn_key) is int else turn_key, "turn_key")
+        within, text = self._scope(scope, goal_id, None), arguments.text(text, "text")
+        turn = arguments.an_id(str(turn_key) if type(turn_key) is int else turn_key, "turn_key")
         key = preferences.require_turn(self._ledger, goal_id, turn)
-        rating = "good" if inputs.flag(good, "good") else "bad"
+        rating = "good" if arguments.flag(good, "good") else "bad"
         return preferences.prefer(self._ledger, text, within, self._actor.name, None, rating, key)
 
     def preferences(self, goal_id: str | None = None) -> list[Document]:
-        return preferences.listed(self._ledger, goal_id and inputs.an_id(goal_id))
+        return preferences.listed(self._ledger, goal_id and arguments.an_id(goal_id))
 
     def revoke(self, preference_id: str) -> None:
-        preferences.revoke(self._ledger, inputs.an_id(preference_id, "preference_id"))
+        preferences.revoke(self._ledger, arguments.an_id(preference_id, "preference_id"))
 
     # Looking
 
     def goal(self, goal_id: str) -> Document:
         """The goal file's fields, with its state and every todo."""
-        return views.goal(self._ledger, inputs.an_id(goal_id))
+        return views.goal(self._ledger, arguments.an_id(goal_id))
 
     def goals(
         self, *, standing: str | None = None, search: str = "", offset: int = 0, limit: int = 50
@@ -237,19 +239,19 @@ class Client:
         return views.goal_page(
             self._ledger,
             None if standing is None else Standing(standing),
-            inputs.text(search, "search", allow_empty=True),
-            inputs.count(offset, "offset"),
-            inputs.count(limit, "limit"),
+            arguments.text(search, "search", allow_empty=True),
+            arguments.count(offset, "offset"),
+            arguments.count(limit, "limit"),
         )
 
     def summaries(self, goal_ids: Iterable[str]) -> list[Document]:
         """The rows of `goals`, for those of these goals that exist."""
-        return views.summaries(self._ledger, inputs.several(goal_ids, "goal_ids"))
+        return views.summaries(self._ledger, arguments.several(goal_ids, "goal_ids"))
 
     def should_run(self, goal_id: str, include_detail: Sequence[str] = ()) -> Document:
         """The decision, with every blocker and its remedy. An unknown goal has `ok` false."""
-        details = inputs.several(include_detail, "include_detail")
-        return should_run_document(explain(self._ledger, inputs.an_id(goal_id)), details)
+        details = arguments.several(include_detail, "include_detail")
+        return should_run_document(explain(self._ledger, arguments.an_id(goal_id)), details)
 
     def status(self) -> Document:
         """The overview with every goal in full: the payload of `build_quota_should_run`."""
@@ -261,23 +263,23 @@ class Client:
 
     def history(self, goal_id: str, *, after: int = 0, latest: int | None = None) -> list[Document]:
         """Events whose `seq` is above `after`, oldest first; at most the `latest` few."""
-        latest = None if latest is None else inputs.count(latest, "latest")
+        latest = None if latest is None else arguments.count(latest, "latest")
         return views.history(
-            self._ledger, self._require(goal_id), inputs.count(after, "after"), latest
+            self._ledger, self._require(goal_id), arguments.count(after, "after"), latest
         )
 
     def logs(self, goal_id: str, *, after: int = 0) -> Document:
         """Output of hosts and checks. To follow it, pass the returned `cursor` as `after`."""
-        return views.logs(self._ledger, self._require(goal_id), inputs.count(after, "after"))
+        return views.logs(self._ledger, self._require(goal_id), arguments.count(after, "after"))
 
     def report(self, goal_id: str) -> Document:
-        return report(self._ledger, inputs.an_id(goal_id))
+        return report(self._ledger, arguments.an_id(goal_id))
 
     def prompt(self, goal_id: str) -> str:
         """What the host would be told in the goal's next turn."""
         from loopx.service.prompt import next_prompt  # Only this needs the template engine.
 
-        return next_prompt(self._ledger, inputs.an_id(goal_id))
+        return next_prompt(self._ledger, arguments.an_id(goal_id))
 
     # The whole ledger
 
@@ -294,33 +296,33 @@ class Client:
         return transfer.import_file(self._ledger, Path(path))
 
     def _apply(
-        self, goal_id: str, action: Callable[..., object], archive: bool = False, **arguments: Any
+        self, goal_id: str, action: Callable[..., object], archive: bool = False, **given: Any
     ) -> None:
         def transition(change: Change, todos: Archive) -> None:
-            action(change, *([todos] if archive else []), by=self._actor.name, **arguments)
+            action(change, *([todos] if archive else []), by=self._actor.name, **given)
 
-        operation = self._actor.operation(action.__name__, arguments)
-        apply(self._ledger, inputs.an_id(goal_id), operation, transition, archive=archive)
+        operation = self._actor.operation(action.__name__, given)
+        apply(self._ledger, arguments.an_id(goal_id), operation, transition, archive=archive)
 
     def _close_todo(self, goal_id: str, todo_id: str, status: TodoStatus) -> None:
-        todo_id = inputs.an_id(todo_id, "todo_id")
+        todo_id = arguments.an_id(todo_id, "todo_id")
         self._apply(goal_id, commands.close_todo, archive=True, todo_id=todo_id, status=status)
 
     def _answer(self, answer: Callable[..., None], goal_id: str, gate_id: str, note: str) -> None:
-        gate_id = inputs.an_id(gate_id, "gate_id")
-        note = inputs.text(note, "note", allow_empty=True)
+        gate_id = arguments.an_id(gate_id, "gate_id")
+        note = arguments.text(note, "note", allow_empty=True)
         self._apply(goal_id, answer, archive=True, gate_id=gate_id, note=note)
 
     def _scope(self, scope: str | None, goal_id: str | None, workspace: str | None) -> str:
         return preferences.scope_of(
             self._ledger,
-            scope and inputs.text(scope, "scope"),
-            goal_id and inputs.an_id(goal_id),
-            workspace and inputs.text(workspace, "workspace"),
+            scope and arguments.text(scope, "scope"),
+            goal_id and arguments.an_id(goal_id),
+            workspace and arguments.text(workspace, "workspace"),
         )
 
     def _require(self, goal_id: str) -> str:
-        if self._ledger.status(inputs.an_id(goal_id)) is None:
+        if self._ledger.status(arguments.an_id(goal_id)) is None:
             raise no_such_goal(goal_id)
         return goal_id
 

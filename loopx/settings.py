@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from loopx.errors import BadInput, Mistake
 from loopx.model.limits import MB
-from loopx.model.units import SECOND, Millis, parse_count, parse_duration
+from loopx.model.units import MINUTE, SECOND, Millis, parse_count, parse_duration
 
 
 class Settings(Struct, frozen=True, kw_only=True):
@@ -44,6 +44,18 @@ class Settings(Struct, frozen=True, kw_only=True):
     lark_verification_token: str | None = None
     lark_senders: tuple[tuple[str, str], ...] = ()
     """Each open id that may give commands, with the name that the ledger records."""
+    sandbox: str | None = None
+    """If "required", every goal is sandboxed here, within the three settings below."""
+    sandbox_network: tuple[str, ...] = ()
+    sandbox_read: tuple[str, ...] = ()
+    sandbox_write: tuple[str, ...] = ()
+    forge: str = "github"
+    forge_url: str | None = None
+    forge_token: str | None = None
+    forge_secret: str | None = None
+    forge_poll: Millis = MINUTE
+    retention: Millis | None = None
+    """Ended goals are pruned at this age."""
 
     def __repr__(self) -> str:
         return f"Settings(home={self.home}, namespace={self.namespace})"  # The rest has secrets.
@@ -142,6 +154,31 @@ def _senders(text: str) -> tuple[tuple[str, str], ...]:
     return tuple(senders)
 
 
+def _one_of(*choices: str) -> Callable[[str], str]:
+    def parse(text: str) -> str:
+        if text.lower() not in choices:
+            raise ValueError(f"use {' or '.join(choices)}, or leave it unset")
+        return text.lower()
+
+    return parse
+
+
+def _paths(text: str) -> tuple[str, ...]:
+    return tuple(str(_folder(part.strip())) for part in text.split(",") if part.strip())
+
+
+def _site(text: str) -> str:
+    if not re.fullmatch(r"https?://[\w.-]+(:\d{1,5})?(/[\w./~-]*)?", text):
+        raise ValueError('must be the address of the site, such as "https://git.example.com"')
+    return text.rstrip("/")
+
+
+def _period(text: str) -> Millis:
+    if (millis := parse_duration(text)) == 0:
+        raise ValueError('must be longer than 0, such as "1m"')
+    return millis
+
+
 _NEEDS = (
     ("lark_secret", "lark_webhook"),
     ("lark_encrypt_key", "lark_verification_token"),
@@ -172,4 +209,14 @@ _PARSERS: dict[str, Callable[[str], object]] = {
     "lark_encrypt_key": str,
     "lark_verification_token": str,
     "lark_senders": _senders,
+    "sandbox": _one_of("required"),
+    "sandbox_network": _names,
+    "sandbox_read": _paths,
+    "sandbox_write": _paths,
+    "forge": _one_of("github", "gitea"),
+    "forge_url": _site,
+    "forge_token": str,
+    "forge_secret": str,
+    "forge_poll": _period,
+    "retention": _period,
 }

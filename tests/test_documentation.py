@@ -10,7 +10,7 @@ import pytest
 import yaml
 
 from loopx import Client
-from loopx.contracts.goal import parse_goal
+from loopx.inputs.goal import parse_goal
 from tests.support.fleet import REPOSITORY, Fleet
 from tests.support.programs import program
 from tests.support.redis_server import RedisServer
@@ -24,8 +24,8 @@ RUN_ELSEWHERE = {
     "make demo": "tests/cli/test_cli_install.py",
     "pipx install": "tests/cli/test_cli_install.py",
     "loopx up": "tests/web/test_service_end_to_end.py",
-    "printf 'REDIS_PASSWORD": "tests/deploy/test_compose.py",
-    "make chaos": "tests/chaos/test_chaos_runs.py",
+    "printf 'REDIS_PASSWORD": "tests/system/deploy/test_compose.py",
+    "make chaos": "tests/system/chaos/test_chaos_runs.py",
     "make bench": ".ci/run",
 }
 BASE = {"objective": "Stand in for the reader's goal", "host": {"command": "true"}}

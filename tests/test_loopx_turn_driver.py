@@ -14,7 +14,7 @@ from loopx.control_plane.turn_driver.driver import (
 )
 from loopx.control_plane.turn_driver.transaction import LoopXTurnResultKind, _result_kind
 from loopx.errors import ContractError
-from tests.quota.bench import goal_file
+from tests.control_plane.bench import goal_file
 from tests.support.fleet import Fleet
 from tests.support.waiting import wait_for
 

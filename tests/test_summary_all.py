@@ -10,8 +10,8 @@ import pytest
 
 from loopx.control_plane.quota.provider.static import StaticProvider, allow, deny
 from loopx.control_plane.quota.should_run import build_quota_should_run
-from tests.quota.bench import goal_file
-from tests.quota.scripts import many
+from tests.control_plane.bench import goal_file
+from tests.control_plane.scripts import many
 from tests.support.fleet import REPOSITORY
 from tests.support.inline import InlineWorker
 

@@ -15,7 +15,7 @@ from loopx.control_plane.quota.turn_envelope import (
 )
 from loopx.control_plane.turn_driver.driver import LoopXTurnRoute, _typed_route, envelope_mistakes
 from loopx.errors import ContractError
-from tests.quota.bench import Bench, goal_file
+from tests.control_plane.bench import Bench, goal_file
 
 SIGNATURE = {"source_hash": "sha256:def456", "gate_id": "default"}
 PACKET = {"should_run": True, "effective_action": "run_now", "signature": SIGNATURE}

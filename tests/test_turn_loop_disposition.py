@@ -6,7 +6,7 @@ from loopx.control_plane.quota.effect_program import interpret_quota_should_run_
 from loopx.control_plane.quota.turn_envelope import build_turn_envelope, decide_loop_disposition
 from loopx.control_plane.turn_driver.transaction import LoopXTurnResultKind, TurnReceipt
 from loopx.errors import ContractError
-from tests.quota.bench import Bench
+from tests.control_plane.bench import Bench
 
 HASH = "sha256:def456"
 RECEIPT = TurnReceipt(turn_key="1-a")

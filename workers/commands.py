@@ -17,7 +17,7 @@ from loopx.errors import BadInput, LoopXError, Unavailable
 from loopx.model.text import head, one_line
 from loopx.state.fleet import record_refusal
 
-from .lifecycle import presence
+from .lifecycle import runtime
 
 COMMANDS: dict[str, Callable[..., Any]] = {
     "loopx.goal.submit": Client.submit,
@@ -66,10 +66,10 @@ def run_command(task: Any, *args: Any, by: str = "celery", **kwargs: Any) -> Any
         except BadInput as error:
             # Its sender may not be listening for a result.
             goal_id = _goal_in(task.name, args, kwargs)
-            record_refusal(presence().store, task.name, goal_id, head(str(error), 2000))
+            record_refusal(runtime().store, task.name, goal_id, head(str(error), 2000))
             raise
         except Unavailable:
-            if presence().leaving.wait(0.5):
+            if runtime().leaving.wait(0.5):
                 raise Reject(requeue=True) from None
 
 

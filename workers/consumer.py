@@ -19,7 +19,7 @@ from loopx.state.fleet import record_refusal
 from loopx.workers.events import FLUSH_SECONDS
 from loopx.workers.fetcher import Fetcher
 from loopx.workers.lanes import CONTROL_SLOTS
-from loopx.workers.lifecycle import presence
+from loopx.workers.lifecycle import runtime
 from loopx.workers.messages import Hint, check_call, log_dropped
 from loopx.workers.outages import RETRY_SECONDS, OutageLog
 from loopx.workers.routing import CONTROL, HINT_LANES, lane_of_queue, lane_of_task
@@ -101,7 +101,7 @@ class Consumer(consumer.Consumer):
             return
         with suppress(Exception):  # For a sender that is not listening for a result.
             task = one_line(str(message.headers.get("task") or "a message"))
-            record_refusal(presence().store, task, None, one_line(str(error), 200))
+            record_refusal(runtime().store, task, None, one_line(str(error), 200))
         with suppress(Exception):  # It may have no id to answer to.
             self.app.backend.store_result(message.headers["id"], error, "FAILURE")
 

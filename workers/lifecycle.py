@@ -7,21 +7,21 @@ from typing import Any
 
 from celery import signals
 
-from loopx.hosts.leash import hide_environment
 from loopx.model.units import SECOND
+from loopx.process.runner import hide_environment
 from loopx.service.notices import channels
 from loopx.service.worker.background import Background
-from loopx.service.worker.presence import Presence
+from loopx.service.worker.runtime import Runtime
 from loopx.settings import load_settings
 from loopx.state.ledger import Ledger
 from loopx.state.store import Store
 from loopx.workers.application import one_line_errors
 from loopx.workers.health import mark_healthy
 
-_joined: list[tuple[Presence, Background]] = []
+_joined: list[tuple[Runtime, Background]] = []
 
 
-def presence() -> Presence:
+def runtime() -> Runtime:
     """This worker's, for its tasks."""
     return _joined[0][0]
 
@@ -30,7 +30,7 @@ def join_fleet(sender: str, instance: Any, **_: object) -> None:
     hide_environment()
     with one_line_errors():
         channels.configured(load_settings())  # A bad URL is refused now, and not at a notice.
-    joining = Presence(Ledger(Store(load_settings())), sender, instance.concurrency)
+    joining = Runtime(Ledger(Store(load_settings())), sender, instance.concurrency)
     background = Background(joining)
     _joined.append((joining, background))
     sys.path += joining.settings.module_path
@@ -41,7 +41,7 @@ def join_fleet(sender: str, instance: Any, **_: object) -> None:
 
 def report_health(**_: object) -> None:
     """Celery's heartbeat comes from the consumer's loop, and only while that is connected."""
-    mark_healthy(presence().settings)
+    mark_healthy(runtime().settings)
 
 
 def start_grace_period(**_: object) -> None:
@@ -54,7 +54,7 @@ def start_grace_period(**_: object) -> None:
 
 
 def leave_fleet(**_: object) -> None:
-    for _presence, background in _joined:
+    for _runtime, background in _joined:
         background.stop()
 
 

@@ -6,38 +6,38 @@ from typing import Any
 
 from loopx.celery import app
 from loopx.errors import LoopXError, Unavailable
-from loopx.service import inputs
+from loopx.service import arguments
 from loopx.service.notices.delivery import deliver
+from loopx.service.worker.dispatch import dispatch
 from loopx.service.worker.poll import poll as poll_monitor
-from loopx.service.worker.visit import visit
 from loopx.state import alarms
 from loopx.state.fleet import BEAT_STAMP
 
-from .lifecycle import presence
+from .lifecycle import runtime
 
 
 def turn(goal_id: str, tried: Sequence[str] = ()) -> dict[str, Any]:
-    return visit(presence(), inputs.an_id(goal_id), tried)
+    return dispatch(runtime(), arguments.an_id(goal_id), tried)
 
 
 def notice(notice_id: str) -> None:
     with suppress(Unavailable):  # Its alarm rings again.
-        deliver(presence().ledger, inputs.an_id(notice_id, "notice_id"))
+        deliver(runtime().ledger, arguments.an_id(notice_id, "notice_id"))
 
 
 def poll(goal_id: str, monitor_id: str, tried: Sequence[str] = ()) -> str:
-    goal_id, monitor_id = inputs.an_id(goal_id), inputs.an_id(monitor_id, "monitor_id")
-    return poll_monitor(presence(), goal_id, monitor_id, tried)
+    goal_id, monitor_id = arguments.an_id(goal_id), arguments.an_id(monitor_id, "monitor_id")
+    return poll_monitor(runtime(), goal_id, monitor_id, tried)
 
 
 def heartbeat() -> None:
     with suppress(Unavailable):  # The worker reports an outage once, and not on every tick.
-        alarms.ring_due_turns(presence().store, BEAT_STAMP)
+        alarms.ring_due_turns(runtime().store, BEAT_STAMP)
 
 
 def due_monitors() -> None:
     with suppress(Unavailable):
-        alarms.ring_due_monitors(presence().store)
+        alarms.ring_due_monitors(runtime().store)
 
 
 app.task(turn, name="loopx.turn", lane="turns", throws=(LoopXError,))

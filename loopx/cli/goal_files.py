@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from loopx.cli.call import Call
-from loopx.contracts.goal import parse_goal
-from loopx.contracts.goal_file import load_goal_file
 from loopx.errors import BadInput, Mistake
+from loopx.inputs.goal import parse_goal
+from loopx.inputs.goal_file import load_goal_file
 from loopx.model.spec import Submission
 from loopx.model.text import digest
 

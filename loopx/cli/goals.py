@@ -40,14 +40,14 @@ def add(call: Call) -> Answer:
 
 def check(call: Call) -> Answer:
     from loopx.cli.goal_files import load_all
-    from loopx.service.explain import foreseen_troubles
+    from loopx.service.explain import foreseen_obstacles
 
     lines, checked = [], []
     for goal in load_all(call.args.files):
         kinds = Counter(todo.kind.value.replace("work", "todo") for todo in goal.todos)
         parts = ", ".join(wording.count(number, kind) for kind, number in kinds.items())
         lines.append(f"{goal.id} is valid: {parts or 'it will plan its own todos'}.")
-        warnings = foreseen_troubles(goal)
+        warnings = foreseen_obstacles(goal)
         lines += [f"But it would not run: {warning}." for warning in warnings]
         checked.append({"id": goal.id, "todos": len(goal.todos), "warnings": warnings})
     run = f"Run with: {wording.command('run', *call.args.files)}"
@@ -55,7 +55,7 @@ def check(call: Call) -> Answer:
 
 
 def schema(_: Call) -> Answer:
-    from loopx.contracts.goal import goal_json_schema
+    from loopx.inputs.goal import goal_json_schema
 
     document = goal_json_schema()
     return Answer(document, [json.dumps(document, indent=2)])

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from loopx.model.budget import Allowance, Usage
-from loopx.model.host import Conversation, HostReport, Trouble
+from loopx.model.host import Conversation, HostReport, Obstacle
 from loopx.model.process import Runner
 from loopx.model.spec import HostSpec
 
@@ -31,7 +31,7 @@ class HostCall:
 
 
 class Host(Protocol):
-    def check(self, spec: HostSpec, env: Mapping[str, str]) -> Trouble | None:
+    def check(self, spec: HostSpec, env: Mapping[str, str]) -> Obstacle | None:
         """Before each turn is claimed: could this host start on this worker? It must be quick."""
 
     def run(self, call: HostCall) -> HostReport:

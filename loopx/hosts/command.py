@@ -10,17 +10,17 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from loopx.hosts.base import HostCall
-from loopx.hosts.environment import missing_program, program_of
 from loopx.hosts.exchange import failure, highest, report_of, request_of, timed_out, usage_in
-from loopx.hosts.scratch import private_folder
 from loopx.model.budget import Usage
-from loopx.model.host import HostReport, Trouble
+from loopx.model.host import HostReport, Obstacle
 from loopx.model.limits import KB, MB, RESULT_FILE_BYTES
 from loopx.model.process import Ending, Finished
 from loopx.model.spec import Command, HostSpec
 from loopx.model.text import one_line
+from loopx.process.environment import missing_program, program_of
+from loopx.process.scratch import private_folder
 
-_NO_COMMAND = Trouble("The host has no command", "Set host.command in the goal")
+_NO_COMMAND = Obstacle("The host has no command", "Set host.command in the goal")
 _FIX = "Install it or make it executable on this worker, or correct host.command"
 _FIX_IN_WORKSPACE = (
     "It must be executable in the goal's workspace, and committed if that is a git repository. A"
@@ -30,7 +30,7 @@ _TURN_FIELDS = ("goal_id", "todo_id", "turn_key", "action")
 
 
 class CommandHost:
-    def check(self, spec: HostSpec, env: Mapping[str, str]) -> Trouble | None:
+    def check(self, spec: HostSpec, env: Mapping[str, str]) -> Obstacle | None:
         return _missing(spec.command, env, cwd=None) if spec.command else _NO_COMMAND
 
     def run(self, call: HostCall) -> HostReport:
@@ -46,7 +46,7 @@ class CommandHost:
             except OSError as error:
                 cause = f"The host's request could not be written: {error}"
                 fix = "Free some space in this worker's temporary folder, or set TMPDIR"
-                return HostReport(trouble=Trouble(cause, fix), version=version)
+                return HostReport(trouble=Obstacle(cause, fix), version=version)
             result = _ResultFile(folder / "result.json", call)
             turn = {f"LOOPX_{key.upper()}": call.request.get(key) or "" for key in _TURN_FIELDS}
             files = {"LOOPX_REQUEST": f"{folder}/request.json", "LOOPX_RESULT": str(result.path)}
@@ -127,7 +127,7 @@ def _report(
     if finished.ending is Ending.STOPPED:
         return HostReport(stopped=True, usage=file.usage, version=version)
     if result is None and _never_started(command, finished):
-        trouble = Trouble(one_line(finished.output, 300), _FIX)
+        trouble = Obstacle(one_line(finished.output, 300), _FIX)
         return HostReport(trouble=trouble, usage=file.usage, version=version)
     if finished.ending is Ending.TIMED_OUT:
         cause = timed_out(call)
@@ -139,11 +139,11 @@ def _report(
     return failure(cause, file.usage, version, finished.output)
 
 
-def _missing(command: Command, env: Mapping[str, str], cwd: Path | None) -> Trouble | None:
+def _missing(command: Command, env: Mapping[str, str], cwd: Path | None) -> Obstacle | None:
     if (program := missing_program(command, env, cwd)) is None:
         return None
     fix = _FIX_IN_WORKSPACE if "/" in program and not os.path.isabs(program) else _FIX
-    return Trouble(f'The host\'s program "{one_line(program)}" is missing or not executable', fix)
+    return Obstacle(f'The host\'s program "{one_line(program)}" is missing or not executable', fix)
 
 
 def _never_started(command: Command, finished: Finished) -> bool:

@@ -6,14 +6,14 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from loopx.contracts.host_result import parse_host_result, parse_usage
 from loopx.errors import ContractError
 from loopx.hosts.base import HostCall
-from loopx.hosts.environment import redact
+from loopx.inputs.host_result import parse_host_result, parse_usage
 from loopx.model.budget import Usage
 from loopx.model.host import HostReport, HostResult
 from loopx.model.text import head, printable, tail
 from loopx.model.units import format_duration, usd
+from loopx.process.environment import redact
 
 _CAUSE_CHARS = 600
 _OUTPUT_CHARS = 1_300

@@ -13,23 +13,23 @@ from collections.abc import Awaitable, Callable, Mapping
 from queue import SimpleQueue
 from typing import Any
 
-from loopx.contracts.host_result import parse_usage
 from loopx.errors import BadInput
 from loopx.hosts.base import HostCall
-from loopx.hosts.environment import redact
 from loopx.hosts.exchange import failure, highest, report_of, request_of, timed_out, usage_in
+from loopx.inputs.host_result import parse_usage
 from loopx.model.budget import Usage
 from loopx.model.callables import load_callable
-from loopx.model.host import HostReport, Trouble
+from loopx.model.host import HostReport, Obstacle
 from loopx.model.spec import HostSpec
 from loopx.model.units import SECOND
+from loopx.process.environment import redact
 
 _STOP_CHECK_SECONDS = 0.1
 _GRACE_SECONDS = 0.5
 
 
 class PythonHost:
-    def check(self, spec: HostSpec, env: Mapping[str, str]) -> Trouble | None:
+    def check(self, spec: HostSpec, env: Mapping[str, str]) -> Obstacle | None:
         try:
             load_callable(spec.callable or "")
         except BadInput as error:
@@ -174,6 +174,6 @@ def _serve(inbox: SimpleQueue[_Job]) -> None:
         del job
 
 
-def _trouble(error: BadInput) -> Trouble:
+def _trouble(error: BadInput) -> Obstacle:
     fix = "Install the module or put it in the worker's working folder, or correct host.callable"
-    return Trouble(redact(f"The host {error}"), fix)
+    return Obstacle(redact(f"The host {error}"), fix)

@@ -18,6 +18,7 @@ class Action(StrEnum):
     PROJECTION_REPAIR = "projection_repair"
     REPLAN = "autonomous_replan"
     RUN = "run_now"
+    REVIEW = "review"
     GATE = "operator_gate"
     CAPABILITY_WAIT = "capability_wait"
     MONITOR_QUIET = "monitor_quiet_skip"

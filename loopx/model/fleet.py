@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from loopx.model.budget import Pool
 from loopx.model.goal import GoalStatus
-from loopx.model.host import Trouble
+from loopx.model.host import Obstacle
 from loopx.model.units import Millis
 
 
@@ -15,12 +15,14 @@ class Worker(Struct, frozen=True, omit_defaults=True):
     capabilities: tuple[str, ...] = ()
     slots: int = 1
     busy: int = 0
+    format: int = 1
+    """The newest stored format that it reads."""
 
     def offers(self, needs: tuple[str, ...]) -> bool:
         return all(need in self.capabilities for need in needs)
 
 
-class Surroundings(Struct, frozen=True):
+class Outside(Struct, frozen=True):
     """The facts outside a goal that its decision depends on."""
 
     pool: Pool | None = None
@@ -29,7 +31,7 @@ class Surroundings(Struct, frozen=True):
     cycle: tuple[str, ...] = ()
     folder_holder: str | None = None
     workers: tuple[Worker, ...] = ()
-    trouble: Trouble | None = None
+    obstacle: Obstacle | None = None
 
 
 class Preference(Struct, frozen=True, omit_defaults=True):

@@ -10,9 +10,11 @@ from msgspec import Struct, field
 
 from loopx.model.action import Standing
 from loopx.model.budget import Charge, Quota, Spend, Usage
-from loopx.model.host import Conversation, Trouble
-from loopx.model.spec import DEFAULT_PRIORITY, GoalSpec, MonitorSpec, TodoSpec
-from loopx.model.turn import LoopXTurnResultKind, Rung, Turn, Writeback
+from loopx.model.host import Conversation, Obstacle
+from loopx.model.monitor import Monitor
+from loopx.model.pull_request import PullRequest
+from loopx.model.spec import DEFAULT_PRIORITY, GoalSpec, TodoSpec
+from loopx.model.turn import LoopXTurnResultKind, StallStep, Turn, Writeback
 from loopx.model.units import Millis
 from loopx.model.workspace import Published
 
@@ -38,6 +40,8 @@ class Phase(StrEnum):
     PURSUE = "pursue"
     ACCEPT = "accept"
     CLOSE_GAP = "close_gap"
+    DELIVERED = "delivered"
+    """`accept` has passed, and the pull request decides the rest."""
 
 
 class Work(Struct, array_like=True, omit_defaults=True, gc=False):
@@ -69,40 +73,6 @@ class Gate(Struct, omit_defaults=True):
     opened_at: Millis | None = None
 
 
-class Monitor(Struct, omit_defaults=True):
-    id: str
-    spec: MonitorSpec
-    priority: int = DEFAULT_PRIORITY
-    waits_for: tuple[str, ...] = ()
-    started_at: Millis | None = None
-    due_at: Millis | None = None
-    interval: Millis = 0
-    polls: int = 0
-    polled_at: Millis | None = None
-    result_hash: str | None = None
-    errors: int = 0
-    """In a row."""
-    error: str = ""
-    follow_up: str | None = None
-    """The todo that its last change added."""
-
-    @property
-    def keeps_goal_open(self) -> bool:
-        return self.spec.keeps_goal_open
-
-    @property
-    def expires_at(self) -> Millis | None:
-        if self.started_at is None:
-            return None
-        if self.spec.expires_after is None:
-            return self.spec.expires_at
-        return self.started_at + self.spec.expires_after
-
-    @property
-    def alarm(self) -> Millis | None:
-        return min((at for at in (self.due_at, self.expires_at) if at is not None), default=None)
-
-
 OpenTodo = Work | Gate | Monitor
 
 
@@ -110,8 +80,8 @@ class Ladder(Struct, omit_defaults=True):
     """How close one todo is to a stall, and what has been tried."""
 
     runs: tuple[LoopXTurnResultKind, ...] = ()
-    tried: tuple[Rung, ...] = ()
-    next: Rung | None = None
+    tried: tuple[StallStep, ...] = ()
+    next: StallStep | None = None
 
 
 class Delay(Struct, frozen=True):
@@ -121,7 +91,7 @@ class Delay(Struct, frozen=True):
 
 
 class HealthMark(Struct, frozen=True):
-    trouble: Trouble
+    obstacle: Obstacle = field(name="trouble")
     recheck_at: Millis
     streak: int = 1
 
@@ -178,6 +148,10 @@ class GoalState(Struct, omit_defaults=True):
     unanswered: int = 0
     failed_replies: int = 0
     announced: Standing | None = None
+
+    base_branch: str = ""
+    """The branch that was checked out at submission, for a goal that names no `base`."""
+    pull_request: PullRequest | None = None
 
 
 class Message(Struct, frozen=True, omit_defaults=True):

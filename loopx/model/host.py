@@ -1,6 +1,7 @@
 """What a host hands back from a turn."""
 
 from enum import StrEnum
+from typing import Literal
 
 from msgspec import Struct
 
@@ -23,6 +24,10 @@ class ProposedTodo(Struct, frozen=True, omit_defaults=True):
 
     text: str
     priority: int | None = None
+    id: str | None = None
+    """A name for other proposed todos to use in `after`."""
+    after: tuple[str, ...] | None = None
+    """Ids, of this result's todos or the goal's. None: the host did not say."""
 
 
 class HostResult(Struct, frozen=True, omit_defaults=True):
@@ -34,13 +39,19 @@ class HostResult(Struct, frozen=True, omit_defaults=True):
     todos: tuple[ProposedTodo, ...] = ()
     question: str = ""
     retry_after: Millis | None = None
+    verdict: Literal["approve", "reject"] | None = None
+    """A reviewer's."""
 
 
-class Trouble(Struct, frozen=True):
+class Obstacle(Struct, frozen=True):
     """Why a goal cannot run until something is mended, and how to mend it."""
 
     problem: str
     fix: str
+
+
+Trouble = Obstacle
+"""The name that plug-in hosts import."""
 
 
 class Conversation(Struct, frozen=True, omit_defaults=True):
@@ -57,10 +68,10 @@ class HostReport(Struct, frozen=True, omit_defaults=True):
     result: HostResult | None = None
     failure: str = ""
     """A bad exit, a time-out or an unreadable result, with the end of the host's output."""
-    trouble: Trouble | None = None
+    trouble: Obstacle | None = None
     """The host could not start or log in."""
     stopped: bool = False
-    """The leash stopped it, and knows why."""
+    """The runner stopped it, and knows why."""
     usage: Usage = Usage()
     """The last usage seen, however the run ended."""
     version: str = ""

@@ -1,4 +1,4 @@
-"""How a turn runs programs. `loopx.hosts.leash.Leash` is the implementation."""
+"""How a turn runs programs. `loopx.process.runner.LeasedRunner` is the implementation."""
 
 from collections.abc import Callable, Mapping
 from enum import StrEnum

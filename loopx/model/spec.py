@@ -4,7 +4,7 @@ Records are stored without their defaults, so changing a default changes the sto
 """
 
 from enum import StrEnum
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from msgspec import Struct
 
@@ -26,6 +26,7 @@ class Prices(Struct, frozen=True, omit_defaults=True):
     input: Micros
     output: Micros
     cached_input: Micros | None = None
+    cache_write: Micros | None = None
 
 
 class HostSpec(Struct, frozen=True, omit_defaults=True):
@@ -41,6 +42,42 @@ class HostSpec(Struct, frozen=True, omit_defaults=True):
     prices: Prices | None = None
     options: dict[str, Any] = {}
     """Settings of a third party's host."""
+    meter: bool = False
+    """Model calls go through LoopX, which holds the key."""
+
+
+class SandboxSpec(Struct, frozen=True, omit_defaults=True):
+    """What a sandboxed goal's programs may reach, beyond their workspace."""
+
+    network: tuple[str, ...] = ()
+    setup_network: tuple[str, ...] = ("*",)
+    read: tuple[str, ...] = ()
+    write: tuple[str, ...] = ()
+
+
+class ReviewSpec(Struct, frozen=True, omit_defaults=True):
+    host: HostSpec
+    instructions: str = ""
+    rounds: int = 3
+    """Refusals of one todo before a person is asked."""
+
+
+class MetricSpec(Struct, frozen=True, omit_defaults=True):
+    command: Command
+    better: Literal["lower", "higher"]
+    target: float | None = None
+    min_delta: float = 0
+    patience: int = 3
+    """Turns in a row with no gain that end the goal."""
+
+
+class TriggerSpec(Struct, frozen=True, omit_defaults=True):
+    """Exactly one of `cron`, `every` and `label` is set."""
+
+    cron: str | None = None
+    timezone: str = "UTC"
+    every: Millis | None = None
+    label: str | None = None
 
 
 class GoalSpec(Struct, frozen=True, omit_defaults=True):
@@ -60,6 +97,15 @@ class GoalSpec(Struct, frozen=True, omit_defaults=True):
     check_timeout: Millis = 30 * MINUTE
     protect: tuple[str, ...] = ()
     after: tuple[str, ...] = ()
+    accept_in: Literal["checkout", "workspace"] | None = None
+    """None: the goal file does not say."""
+    protect_existing: tuple[str, ...] = ()
+    sync: bool = False
+    land: Literal["branch", "merge", "pr"] = "branch"
+    parallel: int = 1
+    sandbox: SandboxSpec | None = None
+    review: ReviewSpec | None = None
+    metric: MetricSpec | None = None
 
     @property
     def place(self) -> tuple[str | None, bool]:
@@ -93,6 +139,12 @@ class MonitorSpec(Struct, frozen=True, omit_defaults=True):
     expires_after: Millis | None = None
     """Counted from when the monitor starts."""
     expires_at: Millis | None = None
+    expect: str | None = None
+    """Text that a URL's page must hold for the poll to succeed."""
+    headers: dict[str, str] = {}
+    """For a URL: each header, and the worker's variable that holds its value."""
+    secret: str | None = None
+    """The web server's variable that holds the secret of this monitor's own webhook."""
 
     @property
     def has_probe(self) -> bool:
@@ -118,6 +170,8 @@ class TodoSpec(Struct, frozen=True, omit_defaults=True):
     monitor: MonitorSpec | None = None
     done: bool = False
     """Ticked already, in a checklist."""
+    context: str = ""
+    """What a plan says around this item, and where. Editing it reopens nothing."""
 
 
 class Submission(Struct, frozen=True):
@@ -125,6 +179,12 @@ class Submission(Struct, frozen=True):
     spec: GoalSpec
     todos: tuple[TodoSpec, ...] = ()
     """Work in file order, then monitors, then gates."""
+
+
+class Template(Submission, frozen=True, kw_only=True):
+    """A goal file with a `[trigger]`. Each run is a goal made from it."""
+
+    trigger: TriggerSpec
 
 
 def is_git_url(workspace: str) -> bool:

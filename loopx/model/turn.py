@@ -2,11 +2,11 @@
 
 from enum import StrEnum
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from loopx.model.action import Action
 from loopx.model.budget import Allowance, Spend, Usage
-from loopx.model.host import Conversation, HostResult, Trouble
+from loopx.model.host import Conversation, HostResult, Obstacle
 from loopx.model.process import StopReason
 from loopx.model.units import Millis
 from loopx.model.workspace import Sealed
@@ -36,7 +36,7 @@ class Chore(StrEnum):
     WRITEBACK = "writeback"
 
 
-class Rung(StrEnum):
+class StallStep(StrEnum):
     """A step of the stall ladder."""
 
     REPAIR = "repair"
@@ -54,7 +54,7 @@ class Outcome(Struct, frozen=True, omit_defaults=True):
     result: HostResult | None = None
     usage: Usage = Usage()
     reached_host: bool = True
-    trouble: Trouble | None = None
+    obstacle: Obstacle | None = field(default=None, name="trouble")
     stopped: StopReason | None = None
     unchecked: bool = False
     accepted: bool | None = None
@@ -74,7 +74,7 @@ class Outcome(Struct, frozen=True, omit_defaults=True):
     def is_refused(self) -> bool:
         """The host failed by its own fault, and was not merely cut short."""
         failures = (LoopXTurnResultKind.VALIDATION_FAILED, LoopXTurnResultKind.HOST_FAILURE)
-        return self.kind in failures and self.stopped is None and self.trouble is None
+        return self.kind in failures and self.stopped is None and self.obstacle is None
 
     @property
     def result_kind(self) -> LoopXTurnResultKind:
@@ -94,7 +94,7 @@ class Turn(Struct, frozen=True, omit_defaults=True):
     action: Action = Action.QUIET
     chore: Chore | None = None
     todo_id: str | None = None
-    rung: Rung | None = None
+    stall_step: StallStep | None = field(default=None, name="rung")
     uses_fallback: bool = False
     host: str = ""
     allowance: Allowance = Allowance()

@@ -6,7 +6,7 @@ from typing import Protocol
 
 from msgspec import Struct
 
-from loopx.model.host import Trouble
+from loopx.model.host import Obstacle
 
 
 class Opening(Struct, frozen=True):
@@ -66,7 +66,7 @@ class Workspace(Protocol):
     def environment(self, base: Mapping[str, str]) -> dict[str, str]:
         """`base`, changed so that programs use this workspace's code and no other copy."""
 
-    def inspect(self, env: Mapping[str, str]) -> Trouble | None:
+    def inspect(self, env: Mapping[str, str]) -> Obstacle | None:
         """Say so if the checks would test some other copy of the code."""
 
     def review(self) -> Edits:

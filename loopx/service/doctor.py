@@ -11,9 +11,9 @@ from loopx.control_plane.goals.document import Document
 from loopx.errors import Unavailable
 from loopx.model.action import Standing
 from loopx.model.goal import Goal
-from loopx.model.host import Trouble
+from loopx.model.host import Obstacle
 from loopx.service import views
-from loopx.service.worker.placement import check_host
+from loopx.service.worker.programs import check_programs
 from loopx.settings import Settings
 from loopx.state import fleet
 from loopx.state.connection import safe_url, server_url, unavailable
@@ -133,30 +133,32 @@ def _hosts(ledger: Ledger, has_workers: bool) -> Iterator[Finding]:
     """What workers have found, and what this machine says of the hosts of the other goals."""
     ended = (Standing.COMPLETE, Standing.CANCELLED)
     ids = [i for each in Standing if each not in ended for i in fleet.goal_ids(ledger.store, each)]
-    troubled: dict[tuple[Trouble, bool], list[str]] = {}
-    checked: dict[str, Trouble | None] = {}
+    obstructed: dict[tuple[Obstacle, bool], list[str]] = {}
+    checked: dict[str, Obstacle | None] = {}
     for goal in filter(None, (snapshot.goal for snapshot in ledger.read_many(ids))):
         if mark := goal.state.health:
-            troubled.setdefault((mark.trouble, True), []).append(goal.id)
-        elif trouble := _check_here(goal, checked):
-            troubled.setdefault((trouble, not has_workers), []).append(goal.id)
-    for (trouble, is_certain), goal_ids in list(troubled.items())[:_MOST_HOSTS]:
+            obstructed.setdefault((mark.obstacle, True), []).append(goal.id)
+        elif obstacle := _check_here(ledger.store.settings, goal, checked):
+            obstructed.setdefault((obstacle, not has_workers), []).append(goal.id)
+    for (obstacle, is_certain), goal_ids in list(obstructed.items())[:_MOST_HOSTS]:
         who = goal_ids[0] + (f" and {len(goal_ids) - 1} more" if len(goal_ids) > 1 else "")
         if is_certain:
-            yield Finding("hosts", "problem", f"{who}: {trouble.problem}", trouble.fix)
+            yield Finding("hosts", "problem", f"{who}: {obstacle.problem}", obstacle.fix)
         else:
-            detail = f"{who}, on this machine: {trouble.problem}"
-            yield Finding("hosts", "warning", detail, f"Unless a worker has it: {trouble.fix}")
-    if not troubled:
-        yield Finding("hosts", "ok", f"no trouble found (goals under way: {len(ids):,})")
+            detail = f"{who}, on this machine: {obstacle.problem}"
+            yield Finding("hosts", "warning", detail, f"Unless a worker has it: {obstacle.fix}")
+    if not obstructed:
+        yield Finding("hosts", "ok", f"no obstacle found (goals under way: {len(ids):,})")
 
 
-def _check_here(goal: Goal, checked: dict[str, Trouble | None]) -> Trouble | None:
+def _check_here(
+    settings: Settings, goal: Goal, checked: dict[str, Obstacle | None]
+) -> Obstacle | None:
     host = goal.spec.host
     if host.kind == "python":
         return None  # To check it is to import it, which is for workers to do.
     if (key := repr(host)) not in checked:
-        checked[key] = check_host(goal)
+        checked[key] = check_programs(settings, goal, host)
     return checked[key]
 
 

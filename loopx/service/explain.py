@@ -11,11 +11,11 @@ from loopx.control_plane.quota.decision import Decision, QuotaPlan
 from loopx.control_plane.quota.provider import is_service, provider_named
 from loopx.control_plane.quota.should_run import decide, with_provider
 from loopx.model.goal import Goal
-from loopx.model.host import Trouble
+from loopx.model.host import Obstacle
 from loopx.model.spec import Submission, is_git_url
 from loopx.state.ledger import Ledger
+from loopx.state.outside import read_unfinished_links, read_world
 from loopx.state.snapshot import Snapshot
-from loopx.state.surroundings import read_unfinished_links, read_world
 
 
 def explain(ledger: Ledger, goal_id: str) -> Decision:
@@ -38,14 +38,14 @@ def plans(ledger: Ledger, snapshots: Sequence[Snapshot]) -> list[QuotaPlan]:
     def plan(snapshot: Snapshot) -> QuotaPlan:
         goal, around = snapshot.goal, None
         if goal is not None:
-            trouble = None if world.workers else _seen_from_here(goal)
-            around = replace(world.around(goal), cycle=cycles.get(goal.id, ()), trouble=trouble)
+            obstacle = None if world.workers else _seen_from_here(goal)
+            around = replace(world.around(goal), cycle=cycles.get(goal.id, ()), obstacle=obstacle)
         return QuotaPlan(snapshot.goal_id, goal, snapshot.now, around, snapshot.source_hash)
 
     return [plan(snapshot) for snapshot in snapshots]
 
 
-def foreseen_troubles(submission: Submission) -> list[str]:
+def foreseen_obstacles(submission: Submission) -> list[str]:
     """What would make a goal unhealthy on any fleet. A pool's cap may mend one that has a pool."""
     if submission.spec.quota.pool:
         return []
@@ -53,20 +53,20 @@ def foreseen_troubles(submission: Submission) -> list[str]:
     return [blocker.reason for blocker in decision.blockers if blocker.cause == "health"]
 
 
-def _seen_from_here(goal: Goal) -> Trouble | None:
+def _seen_from_here(goal: Goal) -> Obstacle | None:
     """With no worker to ask, this machine is the best guess at what one would find."""
     workspace, host = goal.spec.workspace, goal.spec.host
     if goal.state.status.has_ended:
         return None
     if workspace and not is_git_url(workspace) and not os.path.isdir(workspace):
         fix = "Create it, correct `workspace`, or start a worker that can see it"
-        return Trouble(f"the workspace {workspace} is not a folder on this machine", fix)
+        return Obstacle(f"the workspace {workspace} is not a folder on this machine", fix)
     command = host.command or (host.kind if host.kind in ("claude", "codex") else None)
     if command is None:
         return None
-    from loopx.hosts.environment import missing_program
+    from loopx.process.environment import missing_program
 
     if program := missing_program(command, os.environ, None):
         fix = "Install it, correct `host`, or start a worker that has it"
-        return Trouble(f"the host program {program} is not on this machine's PATH", fix)
+        return Obstacle(f"the host program {program} is not on this machine's PATH", fix)
     return None

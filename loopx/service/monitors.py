@@ -8,6 +8,8 @@ from msgspec.structs import replace
 from loopx.control_plane.goals import commands, ending
 from loopx.control_plane.goals.document import Document, goal_document
 from loopx.control_plane.goals.reconcile import reconcile, schedule
+from loopx.control_plane.monitors import observations
+from loopx.control_plane.monitors.observations import Observation, Polled
 from loopx.control_plane.quota.monitor_poll import (
     RunFilesError,
     _find_monitor_poll_turn,
@@ -18,14 +20,13 @@ from loopx.control_plane.quota.monitor_poll_policy import DEFAULT_SOURCE
 from loopx.control_plane.quota.should_run import decide
 from loopx.control_plane.quota.should_run_packet import _build_quota_should_run_payload
 from loopx.control_plane.scheduler.monitor_todo import is_overdue, resolve_monitor
-from loopx.control_plane.todos import monitors
-from loopx.control_plane.todos.monitors import Observation, Polled
 from loopx.errors import Refused
 from loopx.model.change import Change
-from loopx.model.goal import Archive, Goal, Monitor
+from loopx.model.goal import Archive, Goal
+from loopx.model.monitor import Monitor
 from loopx.model.spec import MonitorMode, TodoKind
 from loopx.model.units import format_time
-from loopx.service import inputs
+from loopx.service import arguments
 from loopx.service.explain import plans
 from loopx.service.transitions import attempts, require_goal
 from loopx.state import codec, records
@@ -48,15 +49,15 @@ def read_report(**given: object) -> Report:
     """From the arguments of `Client.monitor_poll`."""
 
     def name(field: str) -> str | None:
-        return None if given[field] is None else inputs.an_id(given[field], field)
+        return None if given[field] is None else arguments.an_id(given[field], field)
 
     def text(field: str) -> str:
-        return inputs.text(given[field], field, allow_empty=True)
+        return arguments.text(given[field], field, allow_empty=True)
 
     seen = Observation(
         result_hash=name("result_hash"),
         text=text("reason_summary"),
-        material=inputs.flag(given["material_change"], "material_change"),
+        material=arguments.flag(given["material_change"], "material_change"),
         next_todo=text("next_agent_todo"),
         from_outside=True,
         turn_instance_id=name("turn_instance_id"),
@@ -71,12 +72,12 @@ def apply_poll(
     """A quiet poll leaves the goal asleep, unless it may have been waiting for this very poll."""
     was_overdue, text = is_overdue(monitor, change.now), ""
     # Only an on-change monitor passes its own text on, to the todo that it adds.
-    if monitor.spec.mode is MonitorMode.ON_CHANGE and monitors.is_change(monitor, seen):
+    if monitor.spec.mode is MonitorMode.ON_CHANGE and observations.is_change(monitor, seen):
         known = ledger.definitions(change.goal.id, [monitor.id])
         if monitor.id not in known:
             raise Conflict  # The goal has just been removed.
         text = known[monitor.id].spec.text
-    polled = monitors.observe(change, monitor, text, seen, by)
+    polled = observations.observe(change, monitor, text, seen, by)
     reconcile(change)
     if change.events or was_overdue:
         schedule(change)
@@ -148,7 +149,7 @@ def _apply_report(
         if goal.monitors and (seen.material or seen.result_hash):
             choices = ", ".join(each.id for each in goal.monitors[:10])
             raise Refused.at("todo_id", f"{goal.id} has several monitors. Name one of {choices}")
-        polled = monitors.observe_goal(change, seen, by)
+        polled = observations.observe_goal(change, seen, by)
         if change.events:
             reconcile(change)
             schedule(change)

@@ -48,7 +48,7 @@ def build_request(
         "todo_id": lane.todo_id,
         "turn_key": turn_key,
         "action": lane.action.value,
-        "stall": lane.rung and lane.rung.value,
+        "stall": lane.stall_step and lane.stall_step.value,
         "objective": spec.objective,
         "todo": todo and _todo(todo, lane),
         "later_todos": list(later),

@@ -8,12 +8,12 @@ from pathlib import Path
 
 import msgspec
 
-from loopx.contracts.commands import parse_name
-from loopx.contracts.decoding import read_text
 from loopx.control_plane.goals.reconcile import set_wake
 from loopx.control_plane.quota.decision import QuotaPlan
 from loopx.control_plane.quota.should_run import decide
 from loopx.errors import BadInput, LoopXError, Mistake
+from loopx.inputs.commands import parse_name
+from loopx.inputs.decoding import read_text
 from loopx.model.budget import Spend
 from loopx.model.change import Change
 from loopx.model.goal import Goal

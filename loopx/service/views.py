@@ -43,7 +43,7 @@ def status(ledger: Ledger) -> Document:
     goals = []
     for snapshot, plan in zip(snapshots, plans(ledger, snapshots), strict=True):
         assert plan.around is not None
-        outside = {"folder_holder": plan.around.folder_holder, "trouble": plan.around.trouble}
+        outside = {"folder_holder": plan.around.folder_holder, "trouble": plan.around.obstacle}
         goals.append({**_document(snapshot), **msgspec.to_builtins(outside), **_verdict(plan)})
     return {**overview(ledger), "goals": goals}
 

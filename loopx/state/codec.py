@@ -7,7 +7,8 @@ from typing import Any
 import msgspec
 
 from loopx.errors import LoopXError, NewerFormat
-from loopx.model.goal import Gate, Goal, GoalState, Journal, Monitor, Tally, Work
+from loopx.model.goal import Gate, Goal, GoalState, Journal, Tally, Work
+from loopx.model.monitor import Monitor
 from loopx.model.spec import GoalSpec
 
 SCHEMA = 1

@@ -126,7 +126,7 @@ class Commit:
         elif old.gated and not new.gated:
             self.batch.write("ZREM", keys.gated, goal.id)
         if (new.status, new.after) != (old.status, old.after):  # Either can end a cycle.
-            self.batch.do("stir", goal_topic(goal.id))
+            self.batch.do("wake_topic", goal_topic(goal.id))
 
     def _move_lease(self, started: bool) -> None:
         old, new = self._before.outline.turn, self.outline.turn
@@ -154,10 +154,10 @@ class Commit:
         batch.do("end_lease", self._goal.id)
         if turn.folder:
             batch.write("HDEL", self._keys.folders, folder_topic(turn.folder))
-            batch.do("stir", folder_topic(turn.folder))
+            batch.do("wake_topic", folder_topic(turn.folder))
         if turn.pool is not None:
             batch.do("release", turn.pool, amounts(turn.reservation), amounts(self._change.charged))
-            batch.do("stir", pool_room_topic(turn.pool))
+            batch.do("wake_topic", pool_room_topic(turn.pool))
 
     def _set_alarms(self) -> None:
         batch, goal, wake = self.batch, self._goal, self._change.wake

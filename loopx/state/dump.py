@@ -117,7 +117,7 @@ def _write_pool(store: Store, batch: Batch, line: PoolLine, fields: dict[str, in
     key, marks = store.keys.pool(line.name), store.keys.pool_marks(line.name)
     batch.write_many("HSET", key, [part for field in fields.items() for part in field])
     batch.write_many("ZADD", marks, [part for mark in line.marks for part in mark])
-    store.run(batch.do("stir", pool_limits_topic(line.name)))
+    store.run(batch.do("wake_topic", pool_limits_topic(line.name)))
 
 
 def restore_notice(store: Store, line: NoticeLine) -> None:

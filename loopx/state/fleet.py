@@ -9,8 +9,8 @@ from loopx.model.action import Standing
 from loopx.model.fleet import Worker
 from loopx.model.units import Millis
 from loopx.state.codec import encode
+from loopx.state.outside import decode_workers
 from loopx.state.store import Batch, Store, pairs
-from loopx.state.surroundings import decode_workers
 
 BEAT_STAMP = "beat_at"
 STAND_IN_STAMP = "stand_in_at"

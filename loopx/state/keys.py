@@ -44,6 +44,16 @@ class Keys:
         """List: the latest commands from other services that were refused."""
         self.scopes = f"{prefix}scopes"
         """Set: the scopes that have preferences."""
+        self.tokens = f"{prefix}tokens"
+        """Hash: named tokens, hashed."""
+        self.sessions = f"{prefix}sessions"
+        """Sorted set: digests of the page's sessions, by when each ends."""
+        self.sign_in_failures = f"{prefix}sign_in_failures"
+        """Sorted set: failed sign-ins and bad tokens, by time."""
+        self.triggers = f"{prefix}triggers"
+        """Hash: templates, by id."""
+        self.tombstones = f"{prefix}tombstones"
+        """Hash: the status and spend of each pruned goal."""
 
     def goal(self, goal_id: str) -> str:
         """Hash: the sections of the goal, its revision and its lease."""

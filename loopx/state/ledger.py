@@ -120,7 +120,7 @@ class Ledger:
             batch.do("alarm", alarm, "never")
         scope = f"goal:{goal_id}"
         batch.write("DEL", keys.preferences(scope)).write("SREM", keys.scopes, scope)
-        self.store.run(batch.do("stir", goal_topic(goal_id)))
+        self.store.run(batch.do("wake_topic", goal_topic(goal_id)))
 
     def has_removed(self, operation: Operation) -> bool:
         return self.store.run(Batch().check("once", self.keys.removals, operation.id)).repeated

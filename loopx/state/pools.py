@@ -16,7 +16,7 @@ def set_pool(store: Store, name: str, limits: Mapping[str, int | None]) -> Pool:
     batch = Batch().write("HSET", key, "schema", codec.SCHEMA).write("HINCRBY", key, "revision", 1)
     for field, limit in limits.items():
         batch.write("HDEL", key, field) if limit is None else batch.write("HSET", key, field, limit)
-    batch.write("SADD", store.keys.pools, name).do("stir", pool_limits_topic(name))
+    batch.write("SADD", store.keys.pools, name).do("wake_topic", pool_limits_topic(name))
     pool, _ = decode_pool(name, store.run(batch.ask("pool", name)).results[0])
     assert pool is not None
     return pool

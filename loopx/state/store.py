@@ -37,6 +37,8 @@ class Batch:
         self.checks: list[Value] = []
         self.writes: list[Value] = []
         self.reads: list[Value] = []
+        self.replicated = False
+        """Whether a failover must not lose it: a claim, a start mark, a verdict or a settle."""
 
     def check(self, step: str, *args: Value) -> "Batch":
         self.checks += (len(args), step, *args)

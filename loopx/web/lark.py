@@ -10,8 +10,8 @@ from fastapi import APIRouter, HTTPException, Request
 from fastapi.responses import JSONResponse
 
 from loopx.client import Client
-from loopx.contracts import lark
 from loopx.errors import BadInput, LoopXError, Refused, Unavailable
+from loopx.integrations.lark import callback as lark
 from loopx.model.limits import KB
 from loopx.model.text import one_line
 from loopx.model.units import SECOND

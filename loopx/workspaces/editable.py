@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
 
-from loopx.model.host import Trouble
+from loopx.model.host import Obstacle
 from loopx.model.process import Runner
 from loopx.workspaces import files
 from loopx.workspaces.location import Location
@@ -56,7 +56,7 @@ def redirect(location: Location, env: dict[str, str], runner: Runner) -> dict[st
     return env
 
 
-def inspect(location: Location, env: Mapping[str, str]) -> Trouble | None:
+def inspect(location: Location, env: Mapping[str, str]) -> Obstacle | None:
     if not location.checkout:
         return None
     installs = _installs(location, env)
@@ -74,7 +74,7 @@ def inspect(location: Location, env: Mapping[str, str]) -> Trouble | None:
     )
     if not leaks:
         return None
-    return Trouble(
+    return Obstacle(
         f"Python has {leaks[0]} installed as editable, in a way that cannot be redirected, so "
         "checks would test your checkout and not the goal's worktree.",
         'Give the goal its own environment, with setup = "python -m venv .venv && '

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from loopx.errors import WorkspaceError
-from loopx.model.host import Trouble
+from loopx.model.host import Obstacle
 from loopx.model.limits import KB
 from loopx.model.process import Runner
 from loopx.model.spec import GoalSpec
@@ -59,7 +59,7 @@ class FolderWorkspace:
     def environment(self, base: Mapping[str, str]) -> dict[str, str]:
         return without_repository_variables(base)
 
-    def inspect(self, env: Mapping[str, str]) -> Trouble | None:
+    def inspect(self, env: Mapping[str, str]) -> Obstacle | None:
         return None
 
     @files.plain_errors()

@@ -10,7 +10,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from loopx.errors import WorkspaceError
-from loopx.model.host import Trouble
+from loopx.model.host import Obstacle
 from loopx.model.process import Runner
 from loopx.model.spec import GoalSpec
 from loopx.model.text import digest, printable
@@ -117,7 +117,7 @@ class GitWorkspace:
         return editable.redirect(self._location, env, self._runner)
 
     @files.plain_errors()
-    def inspect(self, env: Mapping[str, str]) -> Trouble | None:
+    def inspect(self, env: Mapping[str, str]) -> Obstacle | None:
         return editable.inspect(self._location, env)
 
     @files.plain_errors()

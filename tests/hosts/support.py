@@ -5,9 +5,9 @@ from contextlib import suppress
 import psutil
 
 from loopx.hosts.base import HostCall
-from loopx.hosts.leash import Leash
 from loopx.model.budget import Allowance
 from loopx.model.process import StopReason
+from loopx.process.runner import LeasedRunner
 
 ENV = {"PATH": os.environ["PATH"]}
 LONG = 120_000
@@ -56,14 +56,14 @@ class Turn:
 
     def __init__(self, workspace, allowance=None, prompt="Do the work"):
         self.workspace, self.allowance, self.prompt = workspace, allowance or Allowance(), prompt
-        self.leash = Leash(LONG)
+        self.runner = LeasedRunner(LONG)
         self.log = bytearray()
         self.usages = []
 
     def report_usage(self, usage):
         self.usages.append(usage)
         if self.allowance.is_exceeded_by(usage):
-            self.leash.stop(StopReason.OVER_ALLOWANCE)
+            self.runner.stop(StopReason.OVER_ALLOWANCE)
 
     def call(self, spec):
         request = {"goal_id": "g", "todo_id": None, "turn_key": "k", "action": "run_now"}
@@ -74,7 +74,7 @@ class Turn:
             env=ENV,
             allowance=self.allowance,
             conversation=None,
-            runner=self.leash,
+            runner=self.runner,
             log=self.log.extend,
             report_usage=self.report_usage,
         )

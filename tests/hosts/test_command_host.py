@@ -141,11 +141,11 @@ def test_a_host_past_its_allowance_is_stopped_and_its_last_word_charged(tmp_path
 
 
 def test_a_host_that_ends_by_itself_past_its_allowance_is_reported_as_usual(tmp_path, monkeypatch):
-    monkeypatch.setattr("loopx.hosts.leash._WAIT_INTERVAL", 60_000)
+    monkeypatch.setattr("loopx.process.runner._WAIT_INTERVAL", 60_000)
     turn = Turn(tmp_path, Allowance(tokens=100))
     report = run(turn, writes(usage={"tokens": 150}))
     assert (report.result.usage, report.stopped) == (Usage(150), False)
-    assert turn.leash.stop_reason is None
+    assert turn.runner.stop_reason is None
 
 
 @pytest.mark.parametrize("command", ["./absent.sh --go", "no-such-agent", ("no-such-agent",)])

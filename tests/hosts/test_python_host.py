@@ -64,7 +64,7 @@ def test_an_async_function_is_cancelled_by_a_stop(run, turn):
     cancelled = threading.Event()
 
     async def host(request):
-        turn.leash.stop(StopReason.CANCELLED)
+        turn.runner.stop(StopReason.CANCELLED)
         try:
             await asyncio.sleep(300)
         finally:
@@ -122,7 +122,7 @@ def test_a_function_that_hangs_gives_back_its_slot_and_is_heard_no_more(run, tur
 
 def test_a_stopped_turn_does_not_call_the_function(run, turn):
     calls = []
-    turn.leash.stop(StopReason.SHUTDOWN)
+    turn.runner.stop(StopReason.SHUTDOWN)
     assert run(calls.append).stopped
     assert calls == []
 

@@ -4,8 +4,8 @@ import json
 
 from loopx import Client
 from loopx.service.worker.background import Background
-from loopx.service.worker.presence import Presence
-from loopx.service.worker.visit import visit
+from loopx.service.worker.dispatch import dispatch
+from loopx.service.worker.runtime import Runtime
 from loopx.state import alarms
 from loopx.state.fleet import BEAT_STAMP
 from loopx.state.ledger import Ledger
@@ -20,18 +20,18 @@ class InlineWorker:
         self.settings = settings
         self.client = Client(settings.redis_url, namespace=settings.namespace, home=settings.home)
         self.ledger = Ledger(Store(settings))
-        self.presence = Presence(self.ledger, name, slots=1)
-        self._background = Background(self.presence)
+        self.runtime = Runtime(self.ledger, name, slots=1)
+        self._background = Background(self.runtime)
 
     def step(self):
         """Tick, then answer one hint for a turn. Returns what Flower would show, or None."""
         store, turns = self.ledger.store, self.settings.queue("turns")
         alarms.ring_due_turns(store, BEAT_STAMP)
-        raw = store.redis.rpop(f"{turns}.{self.presence.me.site}") or store.redis.rpop(turns)
+        raw = store.redis.rpop(f"{turns}.{self.runtime.me.site}") or store.redis.rpop(turns)
         if raw is None:
             return None
         args, kwargs, _ = json.loads(json.loads(raw)["body"])
-        return visit(self.presence, *args, **kwargs)
+        return dispatch(self.runtime, *args, **kwargs)
 
     def drain(self):
         """Answer hints until none is left."""

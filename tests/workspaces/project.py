@@ -2,8 +2,8 @@ import itertools
 import json
 import subprocess
 
-from loopx.hosts.leash import Leash
 from loopx.model.spec import GoalSpec
+from loopx.process.runner import LeasedRunner
 from loopx.workspaces.factory import workspace_for
 from loopx.workspaces.location import locate
 
@@ -43,10 +43,12 @@ class Project:
         self.sh("git clone -q --bare . ../remote.git")
         return f"file://{self.root}/remote.git"
 
-    def turn(self, goal="g", home="a", leash=None, **fields):
+    def turn(self, goal="g", home="a", runner=None, **fields):
         spec = GoalSpec(**{"workspace": str(self.repo), **fields})
         location = locate(goal, spec, self.root / home / goal)
-        return workspace_for(location, spec, f"{next(self._turns)}-ab", leash or Leash(600_000))
+        return workspace_for(
+            location, spec, f"{next(self._turns)}-ab", runner or LeasedRunner(600_000)
+        )
 
     def opened(self, script="", held="", **fields):
         workspace = self.turn(**fields)

@@ -5,8 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from loopx.errors import LeaseLost
-from loopx.hosts.leash import Leash
 from loopx.model.process import StopReason
+from loopx.process.runner import LeasedRunner
 from tests.support.waiting import wait_for
 from tests.workspaces.project import answer_gate, finish, says, sh
 
@@ -116,8 +116,8 @@ def test_accept_runs_again_if_the_branch_is_not_what_it_passed_on(project, worke
 
 
 def test_a_push_that_outlives_its_lease_is_stopped_and_a_successor_goes_on(project):
-    url, leash = project.url(), Leash(600_000)
-    stale = project.opened("touch stale", workspace=url, leash=leash)
+    url, runner = project.url(), LeasedRunner(600_000)
+    stale = project.opened("touch stale", workspace=url, runner=runner)
     sealed = stale.seal("Late")
     hook, pushing = project.root / "remote.git/hooks/pre-receive", project.root / "pushing"
     hook.parent.mkdir(exist_ok=True)
@@ -128,7 +128,7 @@ def test_a_push_that_outlives_its_lease_is_stopped_and_a_successor_goes_on(proje
         try:
             wait_for(pushing.exists)
         finally:
-            leash.stop(StopReason.LEASE_LOST)
+            runner.stop(StopReason.LEASE_LOST)
         with pytest.raises(LeaseLost):
             push.result()
     hook.unlink()

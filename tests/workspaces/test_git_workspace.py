@@ -3,8 +3,8 @@ import os
 import pytest
 
 from loopx.errors import LeaseLost, WorkspaceError
-from loopx.hosts.leash import Leash
 from loopx.model.spec import GoalSpec
+from loopx.process.runner import LeasedRunner
 from loopx.workspaces.advice import review_commands, uncommitted_changes
 from tests.workspaces.project import finish, sh
 
@@ -108,7 +108,7 @@ def test_another_machine_finishes_a_writeback_and_a_stale_worker_cannot_undo_it(
 
 def test_a_worker_without_its_lease_touches_nothing(project):
     with pytest.raises(LeaseLost):
-        project.turn(leash=Leash(0)).open("")
+        project.turn(runner=LeasedRunner(0)).open("")
     assert not (project.root / "a").exists()
 
 

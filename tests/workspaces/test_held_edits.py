@@ -4,7 +4,7 @@ import pytest
 
 from loopx.hosts.command import CommandHost
 from loopx.model.budget import Usage
-from loopx.model.host import HostReport, Trouble
+from loopx.model.host import HostReport, Obstacle
 from tests.workspaces.project import answer_gate, finish, says, turns
 
 ASKS = says(status="ask", question="Shall I?")
@@ -105,7 +105,7 @@ def test_held_edits_outlast_another_todos_rejection_and_a_default_written_out(pr
 def test_edits_that_were_paid_for_before_the_credit_ran_out_are_held(project, worker, monkeypatch):
     def run_out(_, call):
         (call.workspace / "draft").touch()
-        return HostReport(usage=Usage(100), trouble=Trouble("No credit is left", "Buy some"))
+        return HostReport(usage=Usage(100), trouble=Obstacle("No credit is left", "Buy some"))
 
     worker.client.submit(project.goal("true"))
     with monkeypatch.context() as patch:

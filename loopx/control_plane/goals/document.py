@@ -7,7 +7,8 @@ import msgspec
 from loopx.control_plane.quota import budget
 from loopx.control_plane.quota.should_run_packet import spend_document
 from loopx.model.budget import Limits, Pool, Waiter
-from loopx.model.goal import Archive, Definition, Gate, Goal, Monitor, TodoStatus, Work
+from loopx.model.goal import Archive, Definition, Gate, Goal, TodoStatus, Work
+from loopx.model.monitor import Monitor
 from loopx.model.spec import HostSpec, MonitorMode, MonitorSpec, TodoKind
 from loopx.model.units import Micros, Millis, exact_duration, format_time, usd
 

@@ -13,11 +13,11 @@ from loopx.model.goal import (
     Definition,
     Gate,
     Goal,
-    Monitor,
     OpenTodo,
     TodoStatus,
     Work,
 )
+from loopx.model.monitor import Monitor
 from loopx.model.spec import MonitorSpec, TodoKind, TodoSpec
 
 _LEFT = "it left the goal file"

@@ -5,19 +5,19 @@ from msgspec.structs import replace
 from loopx.control_plane.scheduler.backoff import doubling
 from loopx.model.change import Change
 from loopx.model.goal import HealthMark, Veto
-from loopx.model.host import Trouble
+from loopx.model.host import Obstacle
 from loopx.model.text import one_line
 from loopx.model.units import MINUTE, SECOND
 
 
-def mark_unhealthy(change: Change, trouble: Trouble, earlier: HealthMark | None) -> None:
+def mark_unhealthy(change: Change, obstacle: Obstacle, earlier: HealthMark | None) -> None:
     """A worker looks again by itself, less and less often, in case it has been mended."""
-    trouble = Trouble(one_line(trouble.problem, 400), one_line(trouble.fix, 300))
+    obstacle = Obstacle(one_line(obstacle.problem, 400), one_line(obstacle.fix, 300))
     streak = earlier.streak + 1 if earlier else 1
     recheck_at = change.now + doubling(30 * SECOND, streak)
-    change.goal.state.health = HealthMark(trouble, recheck_at, streak)
-    if earlier is None or earlier.trouble != trouble:
-        change.record("unhealthy", summary=trouble.problem, fix=trouble.fix)
+    change.goal.state.health = HealthMark(obstacle, recheck_at, streak)
+    if earlier is None or earlier.obstacle != obstacle:
+        change.record("unhealthy", summary=obstacle.problem, fix=obstacle.fix)
 
 
 def mark_vetoed(change: Change, veto: Veto, earlier: Veto | None) -> None:

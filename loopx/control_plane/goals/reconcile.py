@@ -1,17 +1,18 @@
 """The last step of every transition: open what has become reachable, and set the alarm."""
 
+from loopx.control_plane.monitors import observations
 from loopx.control_plane.quota.decision import Decision, QuotaPlan
 from loopx.control_plane.quota.recent_runs import misses_in_a_row
 from loopx.control_plane.quota.should_run import decide
 from loopx.control_plane.quota.task_orchestration import standing_of
-from loopx.control_plane.todos import board, gates, monitors
+from loopx.control_plane.todos import board, gates
 from loopx.model.action import Standing
 from loopx.model.change import Change, NoticeKind, Wake
-from loopx.model.fleet import Surroundings
+from loopx.model.fleet import Outside
 from loopx.model.goal import FROM_LOOPX, OBJECTIVE, GateCause, GoalStatus, Phase, TodoStatus
 from loopx.model.spec import ACCEPT_GATE
 from loopx.model.text import one_line
-from loopx.model.turn import Chore, Rung
+from loopx.model.turn import Chore, StallStep
 
 _NOTICES = {Standing.THROTTLED: NoticeKind.THROTTLED, Standing.UNHEALTHY: NoticeKind.UNHEALTHY}
 
@@ -25,11 +26,11 @@ def reconcile(change: Change) -> None:
     # With goals in `after`, only a worker can tell that it is time to ask.
     if not goal.spec.after and _awaits_a_persons_acceptance(change):
         gates.ask_for_acceptance(change)
-    monitors.start_reachable_monitors(change)
+    observations.start_reachable_monitors(change)
     gates.announce_open_gates(change)
 
 
-def schedule(change: Change, around: Surroundings | None = None) -> Decision:
+def schedule(change: Change, around: Outside | None = None) -> Decision:
     """Decide on the changed goal, and keep its alarm and its standing in step.
 
     With no surroundings, a goal that only they could hold back is woken for a worker to find out.
@@ -92,7 +93,7 @@ def _withdraw_stale_acceptance(change: Change) -> None:
 def _hand_stalls_to_a_person(change: Change) -> None:
     goal = change.goal
     for todo_id, ladder in goal.state.ladders.items():
-        if ladder.next is not Rung.PERSON or any(gate.holds == todo_id for gate in goal.gates):
+        if ladder.next is not StallStep.PERSON or any(gate.holds == todo_id for gate in goal.gates):
             continue
         if todo_id == OBJECTIVE and (goal.has_open_todos or goal.state.phase is Phase.ACCEPT):
             continue

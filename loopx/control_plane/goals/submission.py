@@ -8,16 +8,8 @@ from loopx.control_plane.goals.listed_todos import update_todos
 from loopx.control_plane.todos import board, gates
 from loopx.model.budget import Quota
 from loopx.model.change import Change
-from loopx.model.goal import (
-    OBJECTIVE,
-    Archive,
-    Goal,
-    GoalState,
-    Monitor,
-    Phase,
-    Tally,
-    TodoStatus,
-)
+from loopx.model.goal import OBJECTIVE, Archive, Goal, GoalState, Phase, Tally, TodoStatus
+from loopx.model.monitor import Monitor
 from loopx.model.spec import ACCEPT_GATE, GoalSpec, Submission
 from loopx.model.text import digest
 from loopx.model.units import Millis

@@ -9,7 +9,8 @@ from loopx.control_plane.quota.should_run_prepare import _QuotaDecisionPreparati
 from loopx.control_plane.scheduler.monitor_todo import is_due, monitor_debt
 from loopx.model.action import Action
 from loopx.model.change import WORKERS_TOPIC, Wake, folder_topic, goal_topic
-from loopx.model.goal import GateCause, Goal, GoalStatus, Monitor
+from loopx.model.goal import GateCause, Goal, GoalStatus
+from loopx.model.monitor import Monitor
 from loopx.model.spec import DEFAULT_PRIORITY, MonitorMode
 from loopx.model.text import one_line
 from loopx.model.turn import Chore

@@ -5,9 +5,9 @@ from msgspec import Struct
 from loopx.model.action import Action
 from loopx.model.budget import Allowance
 from loopx.model.change import Wake
-from loopx.model.fleet import Surroundings
+from loopx.model.fleet import Outside
 from loopx.model.goal import Goal
-from loopx.model.turn import Chore, Rung
+from loopx.model.turn import Chore, StallStep
 from loopx.model.units import Millis
 
 
@@ -17,7 +17,7 @@ class QuotaPlan(Struct, frozen=True):
     goal_id: str
     goal: Goal | None
     now: Millis
-    around: Surroundings | None = None
+    around: Outside | None = None
     """None: decide on the goal's own facts, as if nothing outside it were in the way."""
     source_hash: str = ""
 
@@ -28,7 +28,7 @@ class WorkLane(Struct, frozen=True):
     action: Action
     reason: str
     todo_id: str | None = None
-    rung: Rung | None = None
+    stall_step: StallStep | None = None
     needs: tuple[str, ...] = ()
     uses_fallback: bool = False
 

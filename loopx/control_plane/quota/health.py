@@ -9,13 +9,13 @@ from loopx.control_plane.quota.throttle import flag_for
 from loopx.model.action import Action
 from loopx.model.change import WORKERS_TOPIC, Wake, goal_topic, pool_limits_topic
 from loopx.model.goal import GoalStatus
-from loopx.model.host import Trouble
+from loopx.model.host import Obstacle
 
 _SUGGESTED_CAPS = {"tokens": 100_000, "micros": 1_000_000}
 
 
 def unhealthy(facts: _QuotaDecisionPreparation) -> Iterator[Blocker]:
-    yield from _troubles(facts)
+    yield from _obstacles(facts)
     yield from _caps_that_cannot_fit(facts)
     if facts.around is not None:
         yield from _unusable_pool(facts)
@@ -26,17 +26,17 @@ def _blocker(reason: str, remedy: str, wake: Wake) -> Blocker:
     return Blocker("health", Action.UNHEALTHY, "blocked", reason, remedy, wake=wake)
 
 
-def _troubles(facts: _QuotaDecisionPreparation) -> Iterator[Blocker]:
-    def of(trouble: Trouble, wake: Wake) -> Blocker:
-        reason = f"{trouble.problem.rstrip('.')}. {trouble.fix}"
+def _obstacles(facts: _QuotaDecisionPreparation) -> Iterator[Blocker]:
+    def of(obstacle: Obstacle, wake: Wake) -> Blocker:
+        reason = f"{obstacle.problem.rstrip('.')}. {obstacle.fix}"
         return _blocker(reason, f"loopx goal retry {facts.goal.id}", wake)
 
     if facts.goal.state.turn is not None:
         return  # That turn is finding out whether it has been mended.
     if (mark := facts.goal.state.health) is not None:
-        yield of(mark.trouble, Wake(mark.recheck_at, (WORKERS_TOPIC,)))
-    elif facts.around is not None and facts.around.trouble is not None:
-        yield of(facts.around.trouble, Wake(topics=(WORKERS_TOPIC,)))
+        yield of(mark.obstacle, Wake(mark.recheck_at, (WORKERS_TOPIC,)))
+    elif facts.around is not None and facts.around.obstacle is not None:
+        yield of(facts.around.obstacle, Wake(topics=(WORKERS_TOPIC,)))
 
 
 def _caps_that_cannot_fit(facts: _QuotaDecisionPreparation) -> Iterator[Blocker]:

@@ -20,7 +20,7 @@ def is_counted(outcome: Outcome) -> bool:
     if outcome.kind is LoopXTurnResultKind.WAIT and status is HostStatus.LIMITED:
         return False
     return (
-        outcome.trouble is None
+        outcome.obstacle is None
         and outcome.kind is not LoopXTurnResultKind.USER_ACTION_REQUIRED
         and outcome.stopped in (None, StopReason.OVER_ALLOWANCE)
     )

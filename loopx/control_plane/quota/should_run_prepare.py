@@ -8,9 +8,9 @@ from loopx.control_plane.quota.decision import QuotaPlan, WorkLane
 from loopx.control_plane.quota.stall_repair import DeliveryGuard
 from loopx.model.action import Action
 from loopx.model.budget import Allowance, Pool
-from loopx.model.fleet import Surroundings
+from loopx.model.fleet import Outside
 from loopx.model.goal import OBJECTIVE, Goal, Phase, Work
-from loopx.model.turn import Rung
+from loopx.model.turn import StallStep
 from loopx.model.units import Millis
 
 ELIGIBLE = "quota eligible and no blockers"
@@ -20,7 +20,7 @@ ELIGIBLE = "quota eligible and no blockers"
 class _QuotaDecisionPreparation:
     goal: Goal
     now: Millis
-    around: Surroundings | None
+    around: Outside | None
     pool: Pool | None
     caps: Allowance
     next_work: Work | None
@@ -56,11 +56,11 @@ def build_quota_work_lane_contract(
     goal = prepared.goal
     if goal.state.turn is not None or goal.state.writeback is not None:
         return None
-    if guard.rung is not None:
+    if guard.stall_step is not None:
         subject = guard.todo_id or "the objective"
-        action = Action.STALL_REPAIR if guard.rung is Rung.REPAIR else Action.REPLAN
-        reason = f"work on {subject} has stalled; one {guard.rung} turn comes next"
-        return _lane(prepared, action, reason, goal.find_work(guard.todo_id), guard.rung)
+        action = Action.STALL_REPAIR if guard.stall_step is StallStep.REPAIR else Action.REPLAN
+        reason = f"work on {subject} has stalled; one {guard.stall_step} turn comes next"
+        return _lane(prepared, action, reason, goal.find_work(guard.todo_id), guard.stall_step)
     if guard.projection_gap:
         return WorkLane(Action.PROJECTION_REPAIR, "nothing is left open, but accept fails")
     if prepared.next_work is not None:
@@ -77,16 +77,16 @@ def _lane(
     action: Action,
     reason: str,
     work: Work | None,
-    rung: Rung | None = None,
+    stall_step: StallStep | None = None,
 ) -> WorkLane:
     if work is None:
-        return WorkLane(action, reason, rung=rung)
+        return WorkLane(action, reason, stall_step=stall_step)
     if prepared.is_served(work):
-        return WorkLane(action, reason, work.id, rung, needs=work.needs)
-    return WorkLane(action, reason, work.id, rung, uses_fallback=True)
+        return WorkLane(action, reason, work.id, stall_step, needs=work.needs)
+    return WorkLane(action, reason, work.id, stall_step, uses_fallback=True)
 
 
-def _pass_capability_gate(candidates: Iterable[Work], around: Surroundings | None) -> Work | None:
+def _pass_capability_gate(candidates: Iterable[Work], around: Outside | None) -> Work | None:
     """The first todo that a live worker can take; failing that, the first with a fallback."""
     fallback = None
     for work in candidates:
@@ -99,13 +99,13 @@ def _pass_capability_gate(candidates: Iterable[Work], around: Surroundings | Non
     return fallback
 
 
-def _is_served(work: Work, around: Surroundings | None) -> bool:
+def _is_served(work: Work, around: Outside | None) -> bool:
     if not work.needs or around is None:
         return True
     return any(worker.offers(work.needs) for worker in around.workers)
 
 
-def _can_run(goal: Goal, todo_id: str, around: Surroundings | None) -> bool:
+def _can_run(goal: Goal, todo_id: str, around: Outside | None) -> bool:
     if todo_id == OBJECTIVE:
         return not goal.has_open_todos and goal.state.phase is not Phase.ACCEPT
     work = goal.find_work(todo_id)

@@ -14,8 +14,9 @@ from loopx.control_plane.quota.decision import QuotaPlan
 from loopx.errors import ContractError, Mistake
 from loopx.model import units
 from loopx.model.budget import Charge, Limits, Pool, Quota, Spend, Waiter
-from loopx.model.fleet import Surroundings
-from loopx.model.goal import Gate, Goal, GoalState, GoalStatus, Monitor, Phase, TodoStatus, Work
+from loopx.model.fleet import Outside
+from loopx.model.goal import Gate, Goal, GoalState, GoalStatus, Phase, TodoStatus, Work
+from loopx.model.monitor import Monitor
 from loopx.model.spec import GoalSpec, MonitorMode, MonitorSpec, TodoKind
 from loopx.model.text import id_for_text, one_line
 
@@ -37,7 +38,7 @@ def _build_quota_plan_for_goal(status_payload: Mapping[str, Any], goal_id: str) 
     entry = _convert(status.goals[index[goal_id]], schema.GoalEntry, place)
     source_hash = entry.source_hash or _hash_of(entry, place)
     goal = _goal(entry, place, now)
-    return QuotaPlan(goal_id, goal, now, _surroundings(status, index, entry), source_hash)
+    return QuotaPlan(goal_id, goal, now, _outside(status, index, entry), source_hash)
 
 
 def _index(goals: object) -> dict[str, int]:
@@ -143,9 +144,7 @@ def _monitor(
     return monitor
 
 
-def _surroundings(
-    status: schema.StatusEntry, index: dict[str, int], entry: schema.GoalEntry
-) -> Surroundings:
+def _outside(status: schema.StatusEntry, index: dict[str, int], entry: schema.GoalEntry) -> Outside:
     others: dict[str, schema.LinkEntry] = {}
     unread = list(entry.after)
     while unread:
@@ -157,13 +156,13 @@ def _surroundings(
     pools = (
         _pool(p, f"pools[{n}]") for n, p in enumerate(status.pools) if p.name == entry.quota.pool
     )
-    return Surroundings(
+    return Outside(
         pool=next(pools, None),
         dependencies={other: others[other].status for other in entry.after if other in others},
         cycle=find_cycles({**links, entry.id: entry.after}).get(entry.id, ()) if links else (),
         folder_holder=entry.folder_holder,
         workers=status.workers,
-        trouble=entry.trouble,
+        obstacle=entry.obstacle,
     )
 
 

@@ -3,11 +3,11 @@
 from datetime import datetime
 from typing import Annotated, Any, Literal, TypeAlias
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 
 from loopx.model.fleet import Worker
 from loopx.model.goal import GateCause, GoalState, GoalStatus, TodoStatus
-from loopx.model.host import Trouble
+from loopx.model.host import Obstacle
 from loopx.model.spec import Command, TodoKind
 
 Amount: TypeAlias = int | float | str
@@ -99,7 +99,7 @@ class GoalEntry(Struct):
     gates: list[TodoEntry] = []
     source_hash: str | None = None
     folder_holder: str | None = None
-    trouble: Trouble | None = None
+    obstacle: Obstacle | None = field(default=None, name="trouble")
     internal: Internal | None = None
 
 

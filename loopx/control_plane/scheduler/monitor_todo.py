@@ -3,7 +3,8 @@
 from datetime import datetime
 
 from loopx.control_plane.scheduler.backoff import doubling
-from loopx.model.goal import Goal, Monitor
+from loopx.model.goal import Goal
+from loopx.model.monitor import Monitor
 from loopx.model.spec import MonitorSpec
 from loopx.model.units import LONGEST, MINUTE, SECOND, Millis
 

@@ -7,17 +7,8 @@ import msgspec
 from loopx.errors import Refused
 from loopx.model import limits
 from loopx.model.change import Change
-from loopx.model.goal import (
-    Closure,
-    Definition,
-    Gate,
-    Goal,
-    Monitor,
-    OpenTodo,
-    Phase,
-    TodoStatus,
-    Work,
-)
+from loopx.model.goal import Closure, Definition, Gate, Goal, OpenTodo, Phase, TodoStatus, Work
+from loopx.model.monitor import Monitor
 from loopx.model.spec import TodoKind, TodoSpec
 from loopx.model.text import digest, one_line
 

@@ -17,11 +17,11 @@ from loopx.model.goal import (
     Closure,
     Definition,
     GateCause,
-    Monitor,
     OpenTodo,
     TodoStatus,
     Work,
 )
+from loopx.model.monitor import Monitor
 from loopx.model.spec import MADE_BY_LOOPX, TodoKind, TodoSpec
 from loopx.model.text import one_line
 

@@ -54,7 +54,7 @@ def claim(
             turn,
             action=lane.action,
             todo_id=todo_id,
-            rung=lane.rung,
+            stall_step=lane.stall_step,
             uses_fallback=lane.uses_fallback,
             host=goal.spec.host.kind,
             allowance=decision.allowance,

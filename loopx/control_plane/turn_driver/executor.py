@@ -12,7 +12,7 @@ from loopx.control_plane.turn_driver.validation import Checks, Stopped, prove, v
 from loopx.errors import LeaseLost, WorkspaceError
 from loopx.model.action import Action
 from loopx.model.goal import Goal
-from loopx.model.host import HostReport, HostStatus, Trouble
+from loopx.model.host import HostReport, HostStatus, Obstacle
 from loopx.model.process import StopReason
 from loopx.model.spec import Command
 from loopx.model.text import command_line, one_line
@@ -49,7 +49,7 @@ class Ports(Checks, Protocol):
     @property
     def stop_reason(self) -> StopReason | None: ...
 
-    def inspect(self) -> Trouble | None:
+    def inspect(self) -> Obstacle | None:
         """Find what would make this turn's checks meaningless, before a host is paid for."""
 
     def start(self) -> bool:
@@ -75,7 +75,7 @@ def execute_turn(claim: Claim, ports: Ports) -> Outcome:
         summary=report.result.summary if report.result else "",
         result=report.result,
         usage=report.usage,
-        trouble=report.trouble,
+        obstacle=report.trouble,
         set_aside=prepared.set_aside,
         host_version=report.version,
         conversation=report.conversation,
@@ -132,19 +132,19 @@ def _prepare(claim: Claim, ports: Ports, held: str) -> Opening | Outcome:
             if setup is not None and not (check := ports.check("setup", setup)).passed:
                 _close_quietly(ports.workspace)
                 problem = f"setup failed: {command_line(setup)}: {one_line(check.last_line)}"
-                trouble = Trouble(problem, f"See all of it with `loopx logs {claim.goal.id}`")
-                return _troubled(replace(unstarted, detail=check.transcript), trouble)
+                obstacle = Obstacle(problem, f"See all of it with `loopx logs {claim.goal.id}`")
+                return _obstructed(replace(unstarted, detail=check.transcript), obstacle)
             ports.workspace.finish_setup()
         if (found := ports.inspect()) is not None:
             ports.workspace.close()
-            return _troubled(unstarted, found)
+            return _obstructed(unstarted, found)
     except Stopped:
         _close_quietly(ports.workspace)
         return _stopped(unstarted, ports.stop_reason)
     except LeaseLost:
         return _stopped(unstarted, StopReason.LEASE_LOST)
     except WorkspaceError as error:
-        return _troubled(unstarted, Trouble(one_line(str(error), 400), "Then try again"))
+        return _obstructed(unstarted, Obstacle(one_line(str(error), 400), "Then try again"))
     return opening
 
 
@@ -158,7 +158,7 @@ def _judge(
     claim: Claim, report: HostReport, outcome: Outcome, edits: Edits, ports: Ports
 ) -> Outcome:
     if report.trouble is not None:
-        return _troubled(outcome, report.trouble)
+        return _obstructed(outcome, report.trouble)
     if report.stopped:
         return _stopped(outcome, ports.stop_reason)
     if report.result is None:
@@ -242,5 +242,5 @@ def _failed(outcome: Outcome, failure: str) -> Outcome:
     return replace(outcome, kind=Kind.HOST_FAILURE, summary=one_line(failure, 300), detail=failure)
 
 
-def _troubled(outcome: Outcome, trouble: Trouble) -> Outcome:
-    return replace(outcome, kind=Kind.HOST_FAILURE, trouble=trouble, summary=trouble.problem)
+def _obstructed(outcome: Outcome, obstacle: Obstacle) -> Outcome:
+    return replace(outcome, kind=Kind.HOST_FAILURE, obstacle=obstacle, summary=obstacle.problem)

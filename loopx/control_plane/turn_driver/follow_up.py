@@ -60,7 +60,9 @@ def after_turn(
         return  # A person closed it meanwhile.
     subject = turn.todo_id or OBJECTIVE
     if is_counted(outcome):
-        climb(goal.state.ladders.setdefault(subject, Ladder()), outcome.kind, turn.rung, limits)
+        climb(
+            goal.state.ladders.setdefault(subject, Ladder()), outcome.kind, turn.stall_step, limits
+        )
     if outcome.kind is Kind.USER_ACTION_REQUIRED:
         question = outcome.result.question if outcome.result else ""
         gates.raise_gate(change, GateCause.QUESTION, question or "The host needs help", subject)
@@ -121,7 +123,7 @@ def _has_newer_messages(goal: Goal, turn: Turn) -> bool:
 
 def _set_timers(change: Change, turn: Turn, outcome: Outcome) -> None:
     is_same_host = turn.host == change.goal.spec.host.kind
-    if outcome.trouble is not None or outcome.stopped is not None or not is_same_host:
+    if outcome.obstacle is not None or outcome.stopped is not None or not is_same_host:
         return
     state, result, is_reply = change.goal.state, outcome.result, turn.action is Action.REPLY
     failed_before, waited_before = state.backoff, state.wait
@@ -155,7 +157,7 @@ def _add_proposed_todos(
 ) -> None:
     """A new plan for a stalled todo goes ahead of it. Anything else joins the end of the queue."""
     goal = change.goal
-    replanning = turn.rung is not None or outcome.kind is Kind.REPLAN_REQUIRED
+    replanning = turn.stall_step is not None or outcome.kind is Kind.REPLAN_REQUIRED
     stalled = goal.find_work(turn.todo_id) if replanning else None
     usual = stalled.priority if stalled else DEFAULT_PRIORITY
     added: list[str] = []
@@ -202,7 +204,7 @@ def _remember(goal: Goal, turn: Turn, outcome: Outcome) -> None:
     if outcome.reached_host:
         journal.conversation = outcome.conversation
         journal.conversation_for = conversation_key(goal, turn) if outcome.conversation else ""
-    if not outcome.reached_host or (outcome.trouble is not None and outcome.usage == Usage()):
+    if not outcome.reached_host or (outcome.obstacle is not None and outcome.usage == Usage()):
         return
     remark = Remark(subject, head(outcome.summary, REMARK_CHARS), ref=outcome.set_aside)
     if outcome.kind.is_validated:

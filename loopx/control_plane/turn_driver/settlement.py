@@ -38,8 +38,8 @@ def settle(
         _settle_writeback(change, outcome, limits, known)
     else:
         _settle_turn(change, turn, _unless_edited(change, turn, outcome), limits, known)
-    if outcome.trouble is not None:
-        mark_unhealthy(change, outcome.trouble, earlier_mark)
+    if outcome.obstacle is not None:
+        mark_unhealthy(change, outcome.obstacle, earlier_mark)
 
 
 def settle_lost(
@@ -73,7 +73,7 @@ def _settle_turn(
             goal.state.announced = None
     if outcome.reached_host:
         _write_receipt(change, turn, outcome)
-    elif outcome.trouble is None:
+    elif outcome.obstacle is None:
         change.record("turn_abandoned", turn_key=turn.key, summary=outcome.summary)
     if outcome.writeback_error:
         goal.state.backoff = None
@@ -85,7 +85,7 @@ def _settle_turn(
 
 def _is_refunded(outcome: Outcome) -> bool:
     limited = outcome.result is not None and outcome.result.status is HostStatus.LIMITED
-    unserved = limited or outcome.trouble is not None
+    unserved = limited or outcome.obstacle is not None
     return not outcome.reached_host or (unserved and outcome.usage == Usage())
 
 

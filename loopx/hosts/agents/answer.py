@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 from msgspec.structs import replace
 
-from loopx.contracts.host_result import parse_host_result
 from loopx.errors import ContractError
+from loopx.inputs.host_result import parse_host_result
 from loopx.model.host import HostResult, HostStatus
 
 

@@ -11,7 +11,7 @@ from loopx.hosts.agents.program import check_program, home_of, worker_variables
 from loopx.hosts.agents.run import AgentRun, beyond, cost, limited, troubled
 from loopx.hosts.base import HostCall
 from loopx.model.budget import Usage
-from loopx.model.host import HostReport, Trouble
+from loopx.model.host import HostReport, Obstacle
 from loopx.model.process import StopReason
 from loopx.model.spec import HostSpec
 from loopx.model.text import one_line
@@ -35,7 +35,7 @@ FIXES = {
 
 
 class ClaudeHost:
-    def check(self, spec: HostSpec, env: Mapping[str, str]) -> Trouble | None:
+    def check(self, spec: HostSpec, env: Mapping[str, str]) -> Obstacle | None:
         return check_program(spec.command or ("claude",), env, ClaudeRun.how_to_install)
 
     def run(self, call: HostCall) -> HostReport:

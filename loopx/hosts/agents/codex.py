@@ -14,11 +14,11 @@ from loopx.hosts.agents.lines import ConversationFile, convert, parse_json
 from loopx.hosts.agents.program import check_program, home_of, worker_variables
 from loopx.hosts.agents.run import AgentRun, beyond, cost, limited, troubled
 from loopx.hosts.base import HostCall
-from loopx.hosts.scratch import private_folder
 from loopx.model.budget import Usage
-from loopx.model.host import HostReport, Trouble
+from loopx.model.host import HostReport, Obstacle
 from loopx.model.spec import HostSpec
 from loopx.model.text import one_line
+from loopx.process.scratch import private_folder
 
 VARIABLES = ("OPENAI_", "CODEX_", "AZURE_OPENAI_")
 SETTINGS = (
@@ -52,18 +52,18 @@ DROPPED_CONNECTION = "stream disconnected before completion"
 MISSING_KEY = "Missing environment variable"
 
 LOG_IN = "Run `codex login` as the worker's user, or start the worker with CODEX_API_KEY set"
-NO_PRICES = Trouble(
+NO_PRICES = Obstacle(
     "The turn has a money limit, but Codex reports only tokens",
     "Give host.prices, with the `input` and `output` price of a million tokens",
 )
 
 
 class CodexHost:
-    def check(self, spec: HostSpec, env: Mapping[str, str]) -> Trouble | None:
+    def check(self, spec: HostSpec, env: Mapping[str, str]) -> Obstacle | None:
         for tool in spec.tools or ():
             if tool not in TOOL_SETTINGS:
                 fix = f"In host.tools, choose from {', '.join(TOOL_SETTINGS)}"
-                return Trouble(f'Codex has no tool "{one_line(tool)}"', fix)
+                return Obstacle(f'Codex has no tool "{one_line(tool)}"', fix)
         return check_program(spec.command or ("codex",), env, CodexRun.how_to_install)
 
     def run(self, call: HostCall) -> HostReport:

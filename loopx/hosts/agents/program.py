@@ -6,19 +6,19 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from loopx.hosts.base import HostCall
-from loopx.hosts.environment import missing_program, program_of
-from loopx.model.host import Trouble
+from loopx.model.host import Obstacle
 from loopx.model.spec import Command
 from loopx.model.text import one_line
 from loopx.model.units import SECOND
+from loopx.process.environment import missing_program, program_of
 
 _versions: dict[tuple[Command, str, float], str] = {}
 
 
-def check_program(program: Command, env: Mapping[str, str], fix: str) -> Trouble | None:
+def check_program(program: Command, env: Mapping[str, str], fix: str) -> Obstacle | None:
     if (name := missing_program(program, env, None)) is None:
         return None
-    return Trouble(f'The host\'s program "{one_line(name)}" is missing or not executable', fix)
+    return Obstacle(f'The host\'s program "{one_line(name)}" is missing or not executable', fix)
 
 
 def with_arguments(program: Command, *arguments: str) -> tuple[str, ...]:

@@ -13,15 +13,15 @@ from loopx.hosts.agents.answer import read_answer
 from loopx.hosts.agents.lines import ConversationFile, Lines, parse_json
 from loopx.hosts.agents.program import version_of, with_arguments
 from loopx.hosts.base import HostCall
-from loopx.hosts.environment import redact
 from loopx.hosts.exchange import failure
 from loopx.model.budget import Usage
-from loopx.model.host import Conversation, HostReport, HostResult, HostStatus, Trouble
+from loopx.model.host import Conversation, HostReport, HostResult, HostStatus, Obstacle
 from loopx.model.limits import CHECK_OUTPUT_CHARS, SUMMARY_CHARS
 from loopx.model.process import Ending, Finished
 from loopx.model.spec import Command, Prices
 from loopx.model.text import head, one_line, printable, tail
 from loopx.model.units import DAY, SECOND, Micros, format_duration
+from loopx.process.environment import redact
 
 LONGEST_WAIT = 31 * DAY
 SHELL_COULD_NOT_START = (126, 127)
@@ -176,7 +176,7 @@ class AgentRun(ABC):
 
 
 def troubled(problem: str, fix: str) -> HostReport:
-    return HostReport(trouble=Trouble(one_line(redact(problem), 400), fix))
+    return HostReport(trouble=Obstacle(one_line(redact(problem), 400), fix))
 
 
 def limited(message: str, resets_at: float | None = None) -> HostReport:

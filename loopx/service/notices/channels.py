@@ -11,7 +11,7 @@ def configured(settings: Settings) -> tuple[Channel, ...]:
     """Raises BadInput for a URL that Apprise cannot use."""
     channels = []
     if settings.lark_webhook:
-        from loopx.service.notices import lark_bot
+        from loopx.integrations.lark import bot as lark_bot
 
         send = partial(lark_bot.send, settings)
         channels.append(Channel("Lark", settings.lark_webhook, send, is_lark=True))

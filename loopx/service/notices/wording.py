@@ -4,10 +4,10 @@ import re
 from typing import NamedTuple
 
 from loopx.control_plane.goals.document import Document
-from loopx.hosts.environment import redact
 from loopx.model.change import Notice, NoticeKind
 from loopx.model.goal import GateCause
 from loopx.model.text import head, one_line, printable, tail
+from loopx.process.environment import redact
 from loopx.service.views import gate_document
 from loopx.state.ledger import Ledger
 

@@ -8,9 +8,9 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from loopx.errors import Unavailable
-from loopx.hosts import scratch
 from loopx.model.units import SECOND, Millis
-from loopx.service.worker.presence import Presence
+from loopx.process import scratch
+from loopx.service.worker.runtime import Runtime
 from loopx.state import alarms, records
 from loopx.state.fleet import STAND_IN_STAMP
 from loopx.state.store import Batch
@@ -24,17 +24,17 @@ _TIMER_SPACING_SECONDS = 0.02
 
 
 class Background:
-    def __init__(self, presence: Presence) -> None:
-        self._presence = presence
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
         self._stopped = threading.Event()
         self._timers: list[float] = []
         self._timers_changed = threading.Condition()
         self._outage = False
 
     def start(self) -> None:
-        presence = self._presence
-        presence.ledger.on_timer = self._set_timer
-        pulse_seconds = min(SECOND, presence.settings.lease_ttl // 6) / SECOND
+        runtime = self._runtime
+        runtime.ledger.on_timer = self._set_timer
+        pulse_seconds = min(SECOND, runtime.settings.lease_ttl // 6) / SECOND
         self._guarded(scratch.sweep)
         self._guarded(self._pulse)
         self._repeat("pulse", self._pulse, pulse_seconds)
@@ -43,12 +43,12 @@ class Background:
 
     def stop(self) -> None:
         self._stopped.set()
-        self._presence.leaving.set()
+        self._runtime.leaving.set()
         with suppress(Unavailable):
-            self._presence.pulse()
+            self._runtime.pulse()
 
     def _pulse(self) -> None:
-        beat_age = self._presence.pulse()
+        beat_age = self._runtime.pulse()
         if self._outage:
             logger.warning("Redis answers again.")
         self._outage = False
@@ -68,17 +68,17 @@ class Background:
                 self._timers_changed.wait(left if self._timers else None)
             while self._timers and self._timers[0] <= time.monotonic():
                 heapq.heappop(self._timers)
-        alarms.ring_due_turns(self._presence.store, STAND_IN_STAMP)
-        alarms.ring_due_monitors(self._presence.store)
+        alarms.ring_due_turns(self._runtime.store, STAND_IN_STAMP)
+        alarms.ring_due_monitors(self._runtime.store)
 
     def _send_logs(self) -> None:
-        store = self._presence.store
-        for hold in self._presence.holds:
-            if hold.log.has_pending:
-                with hold.log.sending:
+        store = self._runtime.store
+        for running in self._runtime.running_turns:
+            if running.log.has_pending:
+                with running.log.sending:
                     batch = Batch()
-                    for chunk in hold.log.drain():
-                        records.append_log(batch, store, hold.goal_id, chunk)
+                    for chunk in running.log.drain():
+                        records.append_log(batch, store, running.goal_id, chunk)
                     store.run(batch, lambda: False)
 
     def _repeat(self, name: str, job: Callable[[], None], pause_seconds: float) -> None:

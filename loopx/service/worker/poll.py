@@ -12,22 +12,23 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from loopx.control_plane.todos import monitors
-from loopx.control_plane.todos.monitors import Observation, Polled
+from loopx.control_plane.monitors import observations
+from loopx.control_plane.monitors.observations import Observation, Polled
 from loopx.errors import LoopXError, Refused
-from loopx.hosts import probes
-from loopx.hosts.environment import allowed_environment
 from loopx.model.change import Change
-from loopx.model.goal import FROM_LOOPX, Goal, Monitor
-from loopx.model.host import Trouble
+from loopx.model.goal import FROM_LOOPX, Goal
+from loopx.model.host import Obstacle
 from loopx.model.limits import OBSERVATION_CHARS
+from loopx.model.monitor import Monitor
 from loopx.model.spec import MonitorSpec
 from loopx.model.text import head
 from loopx.model.units import MINUTE, SECOND, Millis
+from loopx.probes import probes
+from loopx.process.environment import allowed_environment
 from loopx.service.monitors import Report, apply_poll, record
 from loopx.service.transitions import attempts, require_goal, try_commit
 from loopx.service.worker import placement
-from loopx.service.worker.presence import Presence
+from loopx.service.worker.runtime import Runtime
 from loopx.state import alarms, codec
 from loopx.state.snapshot import Snapshot
 from loopx.state.store import Batch, Conflict
@@ -42,27 +43,27 @@ MARGIN: Millis = 5 * SECOND
 _COMMITTING = tuple(threading.Lock() for _ in range(64))
 
 
-def poll(presence: Presence, goal_id: str, monitor_id: str, tried: Sequence[str] = ()) -> str:
+def poll(runtime: Runtime, goal_id: str, monitor_id: str, tried: Sequence[str] = ()) -> str:
     """`tried` has the sites that could not see the goal's folder. Returns what came of it."""
-    job = Poll(presence, goal_id, monitor_id, tried)
+    job = Poll(runtime, goal_id, monitor_id, tried)
     for _ in attempts(goal_id):
-        if presence.leaving.is_set():
+        if runtime.leaving.is_set():
             break  # The next tick sends the hint again.
         try:
-            return job.run(presence.ledger.read(goal_id))
+            return job.run(runtime.ledger.read(goal_id))
         except Conflict:
             continue
         except codec.UNREADABLE:
-            alarms.take(presence.store, job.alarm, MINUTE)
+            alarms.take(runtime.store, job.alarm, MINUTE)
             raise
     return "worker_leaving"
 
 
 class Poll:
     def __init__(
-        self, presence: Presence, goal_id: str, monitor_id: str, tried: Sequence[str]
+        self, runtime: Runtime, goal_id: str, monitor_id: str, tried: Sequence[str]
     ) -> None:
-        self._presence, self._ledger, self._tried = presence, presence.ledger, tried
+        self._runtime, self._ledger, self._tried = runtime, runtime.ledger, tried
         self._goal_id, self._monitor_id = goal_id, monitor_id
         self.alarm = alarms.poll_alarm(goal_id, monitor_id)
 
@@ -72,28 +73,28 @@ class Poll:
         if monitor is None or snapshot.outline.polls[monitor.id] > snapshot.now:
             self._reset_alarm(snapshot)
             return "not_due"
-        goal, presence = require_goal(snapshot), self._presence
-        if monitors.has_expired(monitor, snapshot.now):
+        goal, runtime = require_goal(snapshot), self._runtime
+        if observations.has_expired(monitor, snapshot.now):
             change = Change(goal, snapshot.now)
-            monitors.expire(change, monitor)
+            observations.expire(change, monitor)
             if not try_commit(self._ledger, snapshot, change, None):
                 raise Conflict
             return "expired"
-        place = placement.find_workspace(presence.settings, goal)
+        place = placement.find_workspace(runtime.settings, goal)
         if _may_be_elsewhere(goal, monitor.spec, place) and (
-            site := placement.other_site(presence, (), self._tried)
+            site := placement.other_site(runtime, (), self._tried)
         ):
-            alarms.forward(presence.store, self.alarm, site, [*self._tried, presence.me.site])
+            alarms.forward(runtime.store, self.alarm, site, [*self._tried, runtime.me.site])
             return "passed_to_another_worker"
-        if not alarms.take(presence.store, self.alarm, monitor.spec.timeout + MARGIN):
+        if not alarms.take(runtime.store, self.alarm, monitor.spec.timeout + MARGIN):
             return "not_due"
         seen = self._probe(goal, monitor.spec, place)
         return self._conclude(snapshot, replace(monitor), seen)
 
-    def _probe(self, goal: Goal, spec: MonitorSpec, place: Location | Trouble) -> Observation:
-        if isinstance(place, Trouble):
+    def _probe(self, goal: Goal, spec: MonitorSpec, place: Location | Obstacle) -> Observation:
+        if isinstance(place, Obstacle):
             return Observation(error=place.problem)
-        leaving = self._presence.leaving.is_set
+        leaving = self._runtime.leaving.is_set
         if spec.url:
             reading = probes.probe_url(spec.url, spec.timeout, leaving)
         elif spec.command:
@@ -133,7 +134,7 @@ class Poll:
         self, first: Snapshot, probed: Monitor, seen: Observation
     ) -> tuple[Snapshot, Polled | None]:
         """None: the result is no longer wanted."""
-        cut_short = bool(seen.error) and self._presence.leaving.is_set()
+        cut_short = bool(seen.error) and self._runtime.leaving.is_set()
         for attempt in attempts(self._goal_id):
             snapshot = self._ledger.read(self._goal_id) if attempt else first
             monitor = self._live_monitor(snapshot)
@@ -181,8 +182,8 @@ def probe_folder(place: Location, spec: MonitorSpec) -> Path:
     return place.path if only_in_worktree else Path(place.source)
 
 
-def _may_be_elsewhere(goal: Goal, spec: MonitorSpec, place: Location | Trouble) -> bool:
-    if isinstance(place, Trouble):
+def _may_be_elsewhere(goal: Goal, spec: MonitorSpec, place: Location | Obstacle) -> bool:
+    if isinstance(place, Obstacle):
         return True
     has_worktree = place.kind is Kind.REMOTE and goal.state.epoch > 0
     return has_worktree and not spec.url and not os.path.isdir(place.path)

@@ -12,13 +12,10 @@ from loopx.control_plane.turn_driver.executor import Claim
 from loopx.control_plane.turn_driver.follow_up import conversation_key
 from loopx.control_plane.turn_driver.validation import Check, Stopped
 from loopx.errors import Unavailable
-from loopx.hosts import leash
 from loopx.hosts.base import HostCall
-from loopx.hosts.environment import allowed_environment, missing_program, redact
-from loopx.hosts.registry import host_for
 from loopx.model.action import Action
 from loopx.model.fleet import Preference
-from loopx.model.host import HostReport, Trouble
+from loopx.model.host import HostReport, Obstacle
 from loopx.model.limits import CHECK_OUTPUT_CHARS, SUMMARY_CHARS
 from loopx.model.process import Ending, Finished, StopReason
 from loopx.model.spec import Command, TodoSpec
@@ -26,9 +23,12 @@ from loopx.model.text import command_line, head, id_for_text, one_line, printabl
 from loopx.model.turn import Chore, Outcome
 from loopx.model.units import Millis, format_duration
 from loopx.model.workspace import Opening, Workspace
+from loopx.process import supervisor
+from loopx.process.environment import allowed_environment, missing_program, redact
 from loopx.service.prompt import build_request
-from loopx.service.worker.hold import Hold
-from loopx.service.worker.presence import Presence
+from loopx.service.worker.programs import Programs
+from loopx.service.worker.running import RunningTurn
+from loopx.service.worker.runtime import Runtime
 
 logger = logging.getLogger(__name__)
 
@@ -36,8 +36,8 @@ logger = logging.getLogger(__name__)
 class TurnPorts:
     def __init__(
         self,
-        presence: Presence,
-        hold: Hold,
+        runtime: Runtime,
+        running: RunningTurn,
         claim: Claim,
         workspace: Workspace,
         todo: TodoSpec | None,
@@ -48,15 +48,16 @@ class TurnPorts:
         self.reached_host = False
         self.host_time: Millis = 0
         self.check_time: Millis = 0
-        self._presence, self._hold, self._claim = presence, hold, claim
+        self._runtime, self._running, self._claim = runtime, running, claim
         self._todo, self._preferences = todo, preferences
         self._host_output = b""
+        self._programs = Programs(runtime, claim.goal, running)
 
     @property
     def stop_reason(self) -> StopReason | None:
-        return self._hold.leash.stop_reason
+        return self._running.runner.stop_reason
 
-    def inspect(self) -> Trouble | None:
+    def inspect(self) -> Obstacle | None:
         turn, spec = self._claim.turn, self._claim.goal.spec
         if turn.action is Action.REPLY:
             return None
@@ -68,27 +69,32 @@ class TurnPorts:
                 fix = (
                     "Install it or correct the check. If a turn is to create it, say so in the todo"
                 )
-                return Trouble(f"the check `{command_line(command)}` needs {program}", fix)
+                return Obstacle(f"the check `{command_line(command)}` needs {program}", fix)
         has_checks = spec.accept or any(validators)
         return self.workspace.inspect(self._env) if has_checks else None
 
     def check(self, name: str, command: Command) -> Check:
-        log, turn, timeout = self._hold.log, self._claim.turn, self._claim.goal.spec.check_timeout
+        log, turn, timeout = (
+            self._running.log,
+            self._claim.turn,
+            self._claim.goal.spec.check_timeout,
+        )
         source, line = name.split()[-1], f"$ {head(command_line(command), 500)}"
         log.write(source, f"{line}\n".encode())
-        about = {"GOAL_ID": self._hold.goal_id, "TODO_ID": turn.todo_id or "", "TURN_KEY": turn.key}
-        began = leash.now()
-        finished = self._hold.leash.run(
+        about = {
+            "GOAL_ID": self._running.goal_id,
+            "TODO_ID": turn.todo_id or "",
+            "TURN_KEY": turn.key,
+        }
+        began = supervisor.now()
+        finished = self._programs.run_check(
             command,
-            cwd=self.workspace.path,
-            env={**self._env, **{f"LOOPX_{key}": value for key, value in about.items()}},
-            timeout=timeout,
-            on_stdout=lambda data: log.write(source, data),
-            on_stderr=lambda data: log.write(source, data),
-            # A host that ended by itself is validated, even if it turns out to have overspent.
-            stoppable=self.stop_reason is not StopReason.OVER_ALLOWANCE,
+            self.workspace,
+            {**self._env, **{f"LOOPX_{key}": value for key, value in about.items()}},
+            lambda data: log.write(source, data),
+            is_setup=name == "setup",
         )
-        self.check_time += leash.now() - began
+        self.check_time += supervisor.now() - began
         if name == "setup":
             del self._env  # It may have made the environment that the checks must use.
         if finished.ending is Ending.STOPPED:
@@ -103,23 +109,23 @@ class TurnPorts:
     def start(self) -> bool:
         """Make the start known to the ledger. False if the turn must not start after all."""
         try:
-            if not self._hold.started:
-                self._presence.mark_started(self._hold)
+            if not self._running.started:
+                self._runtime.mark_started(self._running)
         except Unavailable:
             return False
         return self.stop_reason is None
 
     def run_host(self, opening: Opening) -> HostReport:
-        call, began = self._call(opening), leash.now()
+        call, began = self._call(opening), supervisor.now()
         self.reached_host = True
         try:
-            report = host_for(call.spec.kind).run(call)
+            report = self._programs.run_host(call, self.workspace)
         except Exception as error:  # A third party's host must not keep its turn from settling.
-            logger.exception("The %s host of %s crashed.", call.spec.kind, self._hold.goal_id)
+            logger.exception("The %s host of %s crashed.", call.spec.kind, self._running.goal_id)
             failure = f"the {call.spec.kind} host crashed: {error!r}"
-            report = HostReport(failure=failure, usage=self._hold.usage)
-        self.host_time = leash.now() - began
-        self._hold.usage = report.usage  # The final bill replaces any estimate.
+            report = HostReport(failure=failure, usage=self._running.usage)
+        self.host_time = supervisor.now() - began
+        self._running.usage = report.usage  # The final bill replaces any estimate.
         return self._without_known_todos(self._cleaned(report))
 
     @cached_property
@@ -137,8 +143,10 @@ class TurnPorts:
         return program
 
     def _call(self, opening: Opening) -> HostCall:
-        goal, turn, hold = self._claim.goal, self._claim.turn, self._hold
-        lane = WorkLane(turn.action, "", turn.todo_id, turn.rung, uses_fallback=turn.uses_fallback)
+        goal, turn, running = self._claim.goal, self._claim.turn, self._running
+        lane = WorkLane(
+            turn.action, "", turn.todo_id, turn.stall_step, uses_fallback=turn.uses_fallback
+        )
         request = build_request(
             goal,
             lane,
@@ -158,13 +166,13 @@ class TurnPorts:
             env=self._env,
             allowance=turn.allowance,
             conversation=journal.conversation if resumes else None,
-            runner=hold.leash,
+            runner=running.runner,
             log=self._log_host,
-            report_usage=hold.report_usage,
+            report_usage=running.report_usage,
         )
 
     def _log_host(self, data: bytes) -> None:
-        self._hold.log.write("host", data)
+        self._running.log.write("host", data)
         if self._claim.turn.action is Action.REPLY:
             self._host_output = (self._host_output + data)[-4 * SUMMARY_CHARS :]
 
@@ -174,7 +182,7 @@ class TurnPorts:
             return report
         ids = [id_for_text(todo.text) for todo in result.todos]
         try:
-            known = self._presence.ledger.definitions(self._hold.goal_id, ids)
+            known = self._runtime.ledger.definitions(self._running.goal_id, ids)
         except Unavailable:
             return report  # Settling still leaves them out.
         new = tuple(todo for key, todo in zip(ids, result.todos, strict=True) if key not in known)

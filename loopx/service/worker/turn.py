@@ -16,18 +16,18 @@ from loopx.control_plane.turn_driver import claim as claiming
 from loopx.control_plane.turn_driver import executor
 from loopx.control_plane.turn_driver.settlement import settle
 from loopx.errors import LeaseLost
-from loopx.hosts.environment import redact
-from loopx.hosts.leash import Leash
 from loopx.model.change import Change
 from loopx.model.goal import Goal
-from loopx.model.host import Trouble
+from loopx.model.host import Obstacle
 from loopx.model.text import id_for_text
 from loopx.model.turn import Chore, LoopXTurnResultKind, Outcome, Turn
+from loopx.process.environment import redact
+from loopx.process.runner import LeasedRunner
 from loopx.service.lifecycle import stall_limits
 from loopx.service.transitions import attempts, require_goal
-from loopx.service.worker.hold import Hold, TurnLog
 from loopx.service.worker.ports import TurnPorts
-from loopx.service.worker.presence import Presence
+from loopx.service.worker.running import RunningTurn, TurnLog
+from loopx.service.worker.runtime import Runtime
 from loopx.state import memory, records
 from loopx.state.commit import Operation
 from loopx.state.fleet import DELAY_BUCKETS
@@ -42,8 +42,8 @@ _LAST_TRIES_SECONDS = 5
 
 
 class TurnRun:
-    def __init__(self, presence: Presence, snapshot: Snapshot, location: Location) -> None:
-        self._presence, self._ledger, self._location = presence, presence.ledger, location
+    def __init__(self, runtime: Runtime, snapshot: Snapshot, location: Location) -> None:
+        self._runtime, self._ledger, self._location = runtime, runtime.ledger, location
         self._goal_id = snapshot.goal_id
         self._latest: Snapshot | None = snapshot
         """The goal as this turn last committed it, which usually saves reading it again."""
@@ -51,25 +51,27 @@ class TurnRun:
 
     def run(self, decision: Decision, unchanged: Batch) -> dict[str, Any]:
         """Raises Conflict or StaleEnvelope if the claim fails. Returns what Flower shows."""
-        hold, ports, claim = self._claim(decision, unchanged)
+        running, ports, claim = self._claim(decision, unchanged)
         turn = claim.turn
         shown = {"todo": turn.todo_id, "goal": self._goal_id, "turn": turn.key}
-        with self._presence.holding(hold):
-            outcome = self._execute(claim, ports, hold)
+        with self._runtime.holding(running):
+            outcome = self._execute(claim, ports, running)
             try:
-                result = self._settle(hold, outcome)
+                result = self._settle(running, outcome)
             except LeaseLost as error:
                 logger.warning("%s, so its result is refused.", error)
                 result = "lease_lost"
         # Flower clips this in its list, where the task's arguments name the goal already.
         return {"result": result, **shown, "action": (turn.chore or turn.action).value}
 
-    def _claim(self, decision: Decision, extra: Batch) -> tuple[Hold, TurnPorts, executor.Claim]:
-        presence, before, store = self._presence, self._latest, self._presence.store
+    def _claim(
+        self, decision: Decision, extra: Batch
+    ) -> tuple[RunningTurn, TurnPorts, executor.Claim]:
+        runtime, before, store = self._runtime, self._latest, self._runtime.store
         assert before is not None
         goal = require_goal(before)
         change = Change(goal, store.now())
-        claimant = claiming.Claimant(presence.me.name, presence.me.site, os.urandom(4).hex())
+        claimant = claiming.Claimant(runtime.me.name, runtime.me.site, os.urandom(4).hex())
         route = claiming.claim(change, decision, before.source_hash, claimant)
         turn = goal.state.turn
         assert turn is not None
@@ -79,30 +81,30 @@ class TurnRun:
         extra.read("HGET", store.keys.part("todos", goal.id), turn.todo_id or "")
         memory.ask_for(extra, store, goal_boundary(goal).memory_scopes)
         started = turn.chore is None and self._starts_at_once(goal)
-        leash = Leash(presence.leash_length)
+        runner = LeasedRunner(runtime.run_deadline)
         self._latest, (raw_todo, *recalled) = self._ledger.commit(
             before, change, Operation.fresh(), extra=extra, started=started, patience=self._patient
         )
-        hold = Hold(goal.id, turn, leash, TurnLog(turn.key), started)
+        running = RunningTurn(goal.id, turn, runner, TurnLog(turn.key), started)
         todo = decode_definition(raw_todo).spec if raw_todo else None
         text, validate = (todo.text, todo.validate) if todo else ("", None)
         claim = executor.Claim(goal, turn, route, text, validate)
         ports = TurnPorts(
-            presence,
-            hold,
+            runtime,
+            running,
             claim,
-            workspace_for(self._location, goal.spec, turn.key, leash),
+            workspace_for(self._location, goal.spec, turn.key, runner),
             todo,
             memory.live(recalled, change.now),
             lambda outcome: self._record_verdict(turn, outcome),
         )
-        return hold, ports, claim
+        return running, ports, claim
 
     def _starts_at_once(self, goal: Goal) -> bool:
         """With nothing to prepare, the claim itself can say that the host has started."""
         return not (goal.spec.workspace or goal.spec.setup or goal.spec.protect)
 
-    def _execute(self, claim: executor.Claim, ports: TurnPorts, hold: Hold) -> Outcome:
+    def _execute(self, claim: executor.Claim, ports: TurnPorts, running: RunningTurn) -> Outcome:
         writeback = claim.goal.state.writeback
         try:
             if claim.turn.chore is Chore.WRITEBACK and writeback is not None:
@@ -112,34 +114,34 @@ class TurnRun:
             outcome = executor.execute_turn(claim, ports)
         except Exception as error:  # Settle whatever happens, or the goal waits out its lease.
             logger.exception("Turn %s of %s crashed.", claim.turn.key, self._goal_id)
-            trouble = Trouble(f"the worker hit an error: {error!r}", "Its log has the traceback")
+            obstacle = Obstacle(f"the worker hit an error: {error!r}", "Its log has the traceback")
             outcome = Outcome(
                 LoopXTurnResultKind.HOST_FAILURE,
-                trouble.problem,
-                usage=hold.usage,
+                obstacle.problem,
+                usage=running.usage,
                 reached_host=ports.reached_host,
                 # Once the host has run, this is a failure like any other: charged and counted.
-                trouble=None if ports.reached_host else trouble,
+                obstacle=None if ports.reached_host else obstacle,
             )
         return replace(outcome, host_time=ports.host_time, check_time=ports.check_time)
 
     def _record_verdict(self, turn: Turn, outcome: Outcome) -> None:
         self._commit(lambda change: claiming.record_verdict(change, turn, _redacted(outcome)))
 
-    def _settle(self, hold: Hold, outcome: Outcome) -> str:
-        outcome, store, extra = _redacted(outcome), self._presence.store, Batch()
+    def _settle(self, running: RunningTurn, outcome: Outcome) -> str:
+        outcome, store, extra = _redacted(outcome), self._runtime.store, Batch()
         proposed = (
             [id_for_text(todo.text) for todo in outcome.result.todos] if outcome.result else []
         )
 
         def transition(change: Change) -> None:
             known = self._ledger.definitions(self._goal_id, proposed, self._patient)
-            settle(change, hold.turn, outcome, stall_limits(store.settings), known)
+            settle(change, running.turn, outcome, stall_limits(store.settings), known)
             reconcile(change)
             schedule(change)
 
-        with hold.log.sending:
-            for chunk in hold.log.drain(final=True):
+        with running.log.sending:
+            for chunk in running.log.drain(final=True):
                 records.append_log(extra, store, self._goal_id, chunk)
             change = self._commit(transition, extra)
         receipts = (event["result_kind"] for event in change.events if "result_kind" in event)
@@ -153,7 +155,7 @@ class TurnRun:
             self._latest = None
             if before.goal is None:
                 raise LeaseLost(f"The goal {self._goal_id} was removed")
-            change = Change(before.goal, self._presence.store.now())
+            change = Change(before.goal, self._runtime.store.now())
             transition(change)
             try:
                 self._latest, _reads = self._ledger.commit(
@@ -166,7 +168,7 @@ class TurnRun:
 
     def _patient(self) -> bool:
         """For as long as this worker stays, and a little longer."""
-        if self._give_up_at is None and self._presence.out_of_grace.is_set():
+        if self._give_up_at is None and self._runtime.out_of_grace.is_set():
             self._give_up_at = time.monotonic() + _LAST_TRIES_SECONDS
         return self._give_up_at is None or time.monotonic() < self._give_up_at
 

@@ -40,7 +40,7 @@ function write.present(name, site, millis, description)
   end
   if not was_alive then
     redis.call('HINCRBY', K.fleet, 'joins', 1)
-    stir(WORKERS_TOPIC)
+    wake_topic(WORKERS_TOPIC)
   end
 end
 

@@ -59,7 +59,7 @@ end
 local OFFERS = {pool = offer_room, folder = offer_folder}
 
 -- A goal that was offered something may not take it, so the rest are offered it again soon.
-local function stir(topic)
+local function wake_topic(topic)
   local waiting = K.waiting .. topic
   if redis.call('EXISTS', waiting) == 0 then
     return
@@ -74,7 +74,7 @@ local function stir(topic)
   end
 end
 
-write.stir = stir
+write.wake_topic = wake_topic
 
 function write.stop_waiting(goal)
   local pool = string.match(redis.call('HGET', K.goal .. goal, 'waits') or '', '^pool/%S+')
@@ -101,7 +101,7 @@ function write.tick(index)
       ring(alarm)
     else
       redis.call('ZREM', index, alarm)
-      stir(alarm)
+      wake_topic(alarm)
     end
   end
   return #alarms == BATCH and 1 or 0

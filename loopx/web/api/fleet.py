@@ -7,8 +7,8 @@ from typing import Annotated
 from fastapi import APIRouter, Depends, Query
 from fastapi.responses import StreamingResponse
 
-from loopx.contracts.goal_fields import LimitFields
 from loopx.errors import BadInput, Mistake
+from loopx.inputs.goal_fields import LimitFields
 from loopx.web.api import shapes
 from loopx.web.api.goals import Document
 from loopx.web.api.inputs import JsonBody, RawBody, Reader, Writer, body_of, checked

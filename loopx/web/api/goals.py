@@ -9,7 +9,7 @@ from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import PlainTextResponse
 
 from loopx.client import Client
-from loopx.contracts.goal_fields import GoalFields, LimitFields
+from loopx.inputs.goal_fields import GoalFields, LimitFields
 from loopx.model.action import Standing
 from loopx.model.goal import GoalStatus
 from loopx.service.transitions import no_such_goal

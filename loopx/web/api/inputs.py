@@ -11,9 +11,9 @@ from typing import Annotated, Any, TypeVar
 from fastapi import Depends, Header, Request
 
 from loopx.client import Client
-from loopx.contracts.goal_file import without_repeats
-from loopx.contracts.section import Section
 from loopx.errors import BadInput
+from loopx.inputs.goal_file import without_repeats
+from loopx.inputs.section import Section
 from loopx.model.text import digest
 
 S = TypeVar("S", bound=Section)

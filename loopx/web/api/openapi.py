@@ -5,8 +5,8 @@ from typing import Any
 from fastapi import FastAPI
 from pydantic.json_schema import models_json_schema
 
-from loopx.contracts.goal_fields import GoalFields, LimitFields, TodoFields
-from loopx.contracts.section import Section
+from loopx.inputs.goal_fields import GoalFields, LimitFields, TodoFields
+from loopx.inputs.section import Section
 from loopx.web.api import shapes
 
 _REFERENCE = "#/components/schemas/{model}"

@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, StrictBool, StrictFloat, StrictStr
 
-from loopx.contracts.section import Section
+from loopx.inputs.section import Section
 from loopx.model.action import Standing
 from loopx.model.goal import GoalStatus, TodoStatus
 from loopx.model.spec import TodoKind

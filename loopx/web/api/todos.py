@@ -4,7 +4,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Depends, Query
 
-from loopx.contracts.goal_fields import TodoFields
+from loopx.inputs.goal_fields import TodoFields
 from loopx.model.limits import OBSERVATION_CHARS
 from loopx.model.text import digest, head, printable
 from loopx.web.api import shapes

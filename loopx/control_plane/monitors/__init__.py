@@ -1,0 +1,1 @@
+"""What a poll's result does to a goal."""

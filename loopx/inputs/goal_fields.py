@@ -1,0 +1,226 @@
+"""The fields of a goal, as pydantic models. Their docstrings are the JSON Schema's descriptions."""
+
+from collections.abc import Mapping
+from typing import Annotated, ClassVar
+
+from pydantic import BeforeValidator, Field
+
+from loopx.inputs import field_types as t
+from loopx.inputs import values
+from loopx.inputs.section import Section
+from loopx.model.budget import Quota
+from loopx.model.spec import DEFAULT_PRIORITY, GoalSpec, HostSpec, MonitorSpec
+
+_ELSEWHERE = {
+    "budget": "quota",
+    "depends_on": "after",
+    "description": "text",
+    "interval": "every",
+    "name": "id",
+    "schedule": "cron",
+    "tasks": "todos",
+    "title": "text",
+}
+
+
+class _Table(Section):
+    @classmethod
+    def advice_on_unknown(cls, name: str) -> str:
+        if _ELSEWHERE.get(name) in cls.names():
+            return f'Did you mean "{_ELSEWHERE[name]}"?'
+        if name in GoalFields.names():
+            return "It belongs at the top level: in TOML, above the first [table]"
+        if cls is GoalFields and name in QuotaFields.names():
+            return "It belongs under quota"
+        if cls is GoalFields and name in HostFields.names():
+            return "It belongs under host"
+        return super().advice_on_unknown(name)
+
+
+class PriceFields(_Table):
+    """Dollars for a million tokens."""
+
+    input: t.Money
+    """The price of input tokens."""
+    output: t.Money
+    """The price of output tokens."""
+    cached_input: t.Money | None = None
+    """The price of cached input tokens. Default: that of input."""
+
+
+class HostFields(_Table):
+    """The program that takes the goal's turns."""
+
+    shorthand = "kind"
+
+    kind: t.Word | None = None
+    """command, python, claude, codex, or a plug-in's name. Optional with command or callable."""
+    command: t.Command | None = None
+    """What a command host runs. For claude and codex, the program to use in place of PATH's."""
+    callable: t.Function | None = None
+    """What a python host calls, as "module:function"."""
+    timeout: t.Duration = HostSpec().timeout
+    """The longest that one turn may take. Default: 30m."""
+    env: t.Variables = ()
+    """Names of further worker variables to pass on."""
+    model: t.Word | None = None
+    """The model that claude or codex uses."""
+    tools: t.Words | None = None
+    """The tools that the agent program may use, in place of the default set."""
+    args: t.Arguments = ()
+    """Further arguments for claude or codex."""
+    prices: PriceFields | None = None
+    """What tokens cost. codex needs them for a limit on money; claude estimates with them."""
+    options: t.Options = Field(default_factory=dict)
+    """The settings of a plug-in's host."""
+
+
+class LimitFields(_Table):
+    """Limits that can also be changed while a goal runs."""
+
+    compute: t.Share = Quota().compute
+    """From 0 to 1: scales the limits, and 0 pauses the goal. Default: 1."""
+    window: t.Window = None
+    """The rolling period that the limits cover. The default, "total", never renews."""
+    turns: t.CountLimit = Quota().turns
+    """Turns in the window, or "unlimited". Default: 50."""
+    tokens: t.CountLimit = None
+    """Tokens in the window. Default: unlimited."""
+    usd: t.MoneyLimit = None
+    """Dollars in the window. Default: unlimited."""
+    turn_tokens: t.CountLimit = None
+    """The most tokens that one turn may use."""
+    turn_usd: t.MoneyLimit = None
+    """The most dollars that one turn may use."""
+    replies: t.Count = Quota().replies
+    """Inbox replies in the window, outside the other limits. Default: 20."""
+
+
+class QuotaFields(LimitFields):
+    """What the goal may spend."""
+
+    pool: t.Name | None = None
+    """A budget shared with other goals."""
+    provider: t.Provider | None = None
+    """An outside veto on each turn: a URL, or "module:function"."""
+
+
+class EntryFields(_Table):
+    """What todos, monitors and gates have in common."""
+
+    shorthand: ClassVar[str | None] = "text"
+
+    id: t.Name | None = None
+    """What `after` and commands call it. Default: made from its text."""
+    priority: t.Priority = DEFAULT_PRIORITY
+    """P0 (first) to P4. Default: P2, then file order."""
+    after: t.Names = ()
+    """Ids of the todos, gates and monitors that must be done first."""
+
+
+class TodoFields(EntryFields):
+    """A piece of work for the host."""
+
+    text: t.Text
+    """What is to be done."""
+    validate_: t.Command | None = Field(None, alias="validate")
+    """A command that proves this todo."""
+    needs: t.Capabilities = ()
+    """Capabilities that a worker must have."""
+    fallback: t.Text | None = None
+    """What to do instead, while no live worker has them."""
+
+
+class MonitorFields(EntryFields):
+    """Something outside to wait for or to watch. With no probe, it is fed from outside."""
+
+    shorthand = None
+
+    text: t.Text | None = None
+    """How it is shown. Default: made from its probe."""
+    command: t.Command | None = None
+    """A probe that succeeds with exit status 0."""
+    url: t.WebUrl | None = None
+    """A probe that succeeds with HTTP 2xx."""
+    file: t.Word | None = None
+    """A probe that succeeds when the file exists."""
+    every: t.Duration | None = None
+    """The time between polls. Default: 1m."""
+    cron: t.Cron | None = None
+    """When to poll, in place of `every`: "0 9 * * 1-5"."""
+    timezone: t.Timezone = MonitorSpec().timezone
+    """The zone of the cron line. Default: UTC."""
+    timeout: t.Duration = MonitorSpec().timeout
+    """The longest that one poll may take. Default: 30s."""
+    expires: t.Expiry = Field(values.Expiry())
+    """When to give up: a duration, or a time with its zone."""
+    on_change: t.FollowUp | None = None
+    """The text of a todo to add on each change, in place of waiting for success."""
+    watch_only: t.Flag = False
+    """Only record changes."""
+
+
+class GateFields(EntryFields):
+    """A question that a person must approve."""
+
+    text: t.Text | None = None
+    """The question."""
+
+
+def _unchanged(value: object) -> object:
+    return value
+
+
+def _tables(value: object) -> object:
+    if isinstance(value, Mapping):
+        raise ValueError('expected a list. Write [[double brackets]] in TOML, or "- " in YAML')
+    return values.as_list(value)
+
+
+class GoalFields(_Table):
+    """A LoopX goal: an objective, the host that works on it, its checks and its budget."""
+
+    id: t.Name
+    """The goal's name, in commands, paths and its branch."""
+    objective: t.Text
+    """What the goal is for. Every prompt has it."""
+    host: Annotated[
+        HostFields, BeforeValidator(_unchanged, json_schema_input_type=HostFields | str)
+    ]
+    """The program that takes the turns: a table, or only its kind."""
+    workspace: t.Workspace | None = None
+    """A folder, relative to this file, or a git URL. Default: a fresh folder."""
+    isolation: t.Isolation | None = None
+    """In a git repository the default is "worktree". "none" works in place."""
+    base: t.GitRef | None = None
+    """Where the goal's branch starts. Default: HEAD."""
+    copy_: t.Paths = Field((), alias="copy")
+    """Untracked files that a worktree needs."""
+    setup: t.Command | None = None
+    """A command to run once in each new workspace."""
+    validate_: t.Command | None = Field(None, alias="validate")
+    """A command that must pass for any turn to count."""
+    accept: t.Acceptance = None
+    """A command that proves the goal. Absent or "human": a person accepts, at a gate."""
+    check_timeout: t.Duration = GoalSpec().check_timeout
+    """The longest that setup, a validator or accept may take. Default: 30m."""
+    protect: t.Paths = ()
+    """Patterns of files that a turn may not change."""
+    after: t.Names = ()
+    """Ids of the goals that must be complete first."""
+    todos_from: t.Word | None = None
+    """A Markdown checklist, read at submission."""
+    quota: QuotaFields = Field(default_factory=QuotaFields)
+    """The goal's budget."""
+    todos: Annotated[
+        tuple[TodoFields, ...],
+        BeforeValidator(_tables, json_schema_input_type=list[TodoFields | str]),
+    ] = ()
+    """The work: tables, or only their texts. With none, the host plans first."""
+    monitors: Annotated[tuple[MonitorFields, ...], BeforeValidator(_tables)] = ()
+    """What to wait for or to watch."""
+    gates: Annotated[
+        tuple[GateFields, ...],
+        BeforeValidator(_tables, json_schema_input_type=list[GateFields | str]),
+    ] = ()
+    """Questions for a person."""

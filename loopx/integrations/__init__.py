@@ -1,0 +1,1 @@
+"""Outside services: the forge, model services and Lark."""

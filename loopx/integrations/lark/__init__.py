@@ -1,0 +1,1 @@
+"""Lark: its bot and its callbacks."""

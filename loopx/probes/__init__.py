@@ -1,0 +1,1 @@
+"""What monitors poll: commands, URLs and files."""

@@ -1,0 +1,1 @@
+"""Running programs: their supervision, environment and sandbox."""

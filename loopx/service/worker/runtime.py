@@ -1,0 +1,126 @@
+"""A worker's runtime in the fleet: its entry in the roster, and the leases that it holds."""
+
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from loopx.errors import Unavailable
+from loopx.model.fleet import Worker
+from loopx.model.goal import GoalStatus
+from loopx.model.process import StopReason
+from loopx.model.units import SECOND, Millis
+from loopx.process import supervisor
+from loopx.service.worker.running import RunningTurn
+from loopx.state.codec import encode
+from loopx.state.fleet import BEAT_STAMP
+from loopx.state.ledger import Ledger
+from loopx.state.sites import site_id
+from loopx.state.store import Batch, Patience
+
+_SHORTEST_LISTING = 5 * SECOND
+_HEAD_START_SECONDS = 1.0
+
+
+class Runtime:
+    def __init__(self, ledger: Ledger, name: str, slots: int) -> None:
+        self.ledger, self.store, self.settings = ledger, ledger.store, ledger.store.settings
+        self.me = Worker(name, site_id(self.settings), self.settings.capabilities, slots)
+        self.leaving = threading.Event()
+        """Set at shutdown: nothing new is claimed."""
+        self.out_of_grace = threading.Event()
+        self._running_turns: dict[str, RunningTurn] = {}
+        self._back_at: float | None = -_HEAD_START_SECONDS
+        """When Redis last came back. None while it is away."""
+
+    @property
+    def is_just_back(self) -> bool:
+        """An outage runs out every lease. Its holders, with paid work to settle, go first."""
+        return self._back_at is None or time.monotonic() < self._back_at + _HEAD_START_SECONDS
+
+    @property
+    def run_deadline(self) -> Millis:
+        """Hosts die a third of a lease before it ends, so that they are gone when it passes on."""
+        return self.settings.lease_ttl * 2 // 3
+
+    @property
+    def running_turns(self) -> list[RunningTurn]:
+        return list(self._running_turns.values())
+
+    def has(self, turn_key: str) -> bool:
+        return turn_key in self._running_turns
+
+    @contextmanager
+    def holding(self, running: RunningTurn) -> Iterator[None]:
+        self._running_turns[running.turn.key] = running
+        if self.out_of_grace.is_set():
+            running.runner.stop(StopReason.SHUTDOWN)
+        try:
+            yield
+        finally:
+            del self._running_turns[running.turn.key]
+
+    def pulse(self) -> Millis | None:
+        """Renew every lease, and say that this worker lives. Returns the age of beat's tick."""
+        batch = Batch().do("even_if_full").read("HGET", self.store.keys.fleet, BEAT_STAMP)
+        running_turns, me = self.running_turns, self.me
+        if self.leaving.is_set():
+            batch.write("ZREM", self.store.keys.alive, me.name)
+            batch.write("HDEL", self.store.keys.workers, me.name)
+        else:
+            description = Worker(me.name, me.site, me.capabilities, me.slots, len(running_turns))
+            lasts = max(self.settings.lease_ttl, _SHORTEST_LISTING)
+            batch.do("present", me.name, me.site, lasts, encode(description))
+        try:
+            (beat_at,) = self._renew(batch, running_turns, lambda: False)
+        except Unavailable:
+            self._back_at = None
+            raise
+        if self._back_at is None:
+            self._back_at = time.monotonic()
+        return None if beat_at is None else self.store.now() - int(beat_at)
+
+    def mark_started(self, running: RunningTurn) -> None:
+        """From here on, the turn is charged even if this worker is lost."""
+        batch = Batch().do("even_if_full")
+        self._renew(batch, [running], lambda: running.runner.stop_reason is None, starting=True)
+        running.started = True
+
+    def save_usage(self, running: RunningTurn) -> None:
+        """Store `running.usage` now, as what a lost worker is charged. Raises Unavailable."""
+        self.mark_started(running)
+
+    def stop_turns(self) -> None:
+        self.out_of_grace.set()
+        for running in self.running_turns:
+            running.runner.stop(StopReason.SHUTDOWN)
+
+    def _renew(
+        self,
+        batch: Batch,
+        running_turns: list[RunningTurn],
+        patience: Patience,
+        *,
+        starting: bool = False,
+    ) -> list[bytes | None]:
+        """Returns the results of the batch's own reads."""
+        ttl = self.settings.lease_ttl
+        for running in running_turns:
+            batch.do(
+                "renew",
+                running.goal_id,
+                running.turn.key,
+                ttl,
+                int(starting),
+                encode(running.usage),
+            )
+        deadline = supervisor.now() + self.run_deadline  # From before the request: it may be slow.
+        results = self.store.run(batch, patience).results
+        for running, status in zip(running_turns, results, strict=False):
+            if status is None:
+                running.runner.stop(StopReason.LEASE_LOST)
+                continue
+            running.runner.extend(deadline)
+            if status.decode() == GoalStatus.CANCELLED:
+                running.runner.stop(StopReason.CANCELLED)
+        return results[len(running_turns) :]

@@ -1,1 +1,0 @@
-"""Random faults against a fleet, judged by its hosts' own records: `python -m tests.chaos`."""

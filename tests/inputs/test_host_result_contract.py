@@ -1,0 +1,52 @@
+import pytest
+
+from loopx.errors import ContractError
+from loopx.inputs.host_result import parse_host_result, parse_usage
+from loopx.model import limits
+from loopx.model.budget import Usage
+from loopx.model.host import HostResult, HostStatus, ProposedTodo
+
+
+@pytest.mark.parametrize("data", [None, {}, {"status": None, "usage": {"usd": None}}])
+def test_saying_nothing_claims_done(data):
+    assert parse_host_result(data) == HostResult(HostStatus.DONE)
+
+
+def test_a_full_result_is_read():
+    todos = ["a", {"id": 1, "text": "b", "priority": "p0"}]
+    usage = {"tokens": 12, "usd": 0.02}
+    result = parse_host_result({"status": "WAIT", "usage": usage, "todos": todos, "retry_after": 2})
+    proposed = (ProposedTodo("a"), ProposedTodo("b", 0))
+    assert result == HostResult(HostStatus.WAIT, "", Usage(12, 20_000), proposed, "", 2000)
+
+
+def test_a_summary_is_cut_made_encodable_and_stands_in_for_the_question():
+    result = parse_host_result({"status": "ask", "summary": "a\0\ud800" * 5000})
+    assert result.question == result.summary
+    assert result.summary.startswith("a\ufffda")
+    assert len(result.summary) == limits.SUMMARY_CHARS
+
+
+@pytest.mark.parametrize(
+    ("data", "field"),
+    [
+        ({"status": "finished"}, "status"),
+        ({"quota": {}}, "quota"),
+        ({"summary": 3}, "summary"),
+        ({"todos": [{"text": "x", "validate": "true"}]}, "todos[0].validate"),
+        ({"todos": ["x"] * (limits.PROPOSED_TODOS + 1)}, "todos"),
+        ({"todos": ["x" * (limits.TEXT_BYTES + 1)]}, "todos[0].text"),
+        ({"todos": ["x" * limits.TEXT_BYTES] * 17}, "todos"),
+    ],
+)
+def test_a_refusal_names_the_field(data, field):
+    with pytest.raises(ContractError) as refusal:
+        parse_host_result(data)
+    assert [mistake.field for mistake in refusal.value.mistakes] == [field]
+
+
+@pytest.mark.parametrize("field", ["tokens", "usd"])
+@pytest.mark.parametrize("value", [-1, float("nan"), float("inf"), True, "5", 10**400])
+def test_usage_that_cannot_be_charged_is_refused(field, value):
+    with pytest.raises(ContractError, match=f"usage.{field}"):
+        parse_usage({field: value})

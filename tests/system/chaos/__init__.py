@@ -1,0 +1,1 @@
+"""Random faults against a fleet, judged by its hosts' own records: `make chaos`."""
