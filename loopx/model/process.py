@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from enum import StrEnum
 from pathlib import Path
-from typing import Protocol
+from typing import Literal, Protocol
 
 from msgspec import Struct
 
@@ -39,6 +39,21 @@ class Finished(Struct, frozen=True):
         return self.ending is Ending.EXITED and self.code == 0
 
 
+class Needs(Struct, frozen=True):
+    """What a host needs of a sandbox and a meter. A host gives it from `needs(spec, env)`."""
+
+    programs: tuple[str, ...] = ()
+    """Programs whose installations must be shown, beyond `host.command` and those on PATH."""
+    read: tuple[Path, ...] = ()
+    """Further files and folders that it reads, such as the program's managed settings."""
+    network: tuple[str, ...] = ()
+    """Its model service and sign-in, as HOST or HOST:PORT. Closed to a metered host."""
+    logins: tuple[Path, ...] = ()
+    """JSON files, lent by name to `HostCall.state_folder`. A metered host gets none."""
+    api: Literal["anthropic", "openai"] | None = None
+    """Whose key the meter must hold for it. None: either will do."""
+
+
 class Runner(Protocol):
     """Runs programs for as long as a lease lasts, and no longer."""
 
@@ -49,8 +64,11 @@ class Runner(Protocol):
     def stop(self, reason: StopReason) -> None:
         """From any thread: end the stoppable program that is running, and start no other."""
 
-    def ensure_held(self) -> None:
+    def ensure_leased(self) -> None:
         """Raise LeaseLost if the deadline has passed. Call it before touching shared files."""
+
+    def ensure_held(self) -> None:
+        """The same as `ensure_leased`, for the plug-in hosts that use this name."""
 
     def run(
         self,
@@ -65,8 +83,20 @@ class Runner(Protocol):
         on_wait: Callable[[], None] | None = None,
         stoppable: bool = True,
     ) -> Finished:
-        """Run a program to its end. The callbacks are called in this thread.
+        """Run a program to its end, and then end every process that it started.
 
-        `on_wait` is called about four times a second. A program that is not `stoppable`, such as
-        the git command that saves a stopped turn's edits, ends early only with the lease.
+        Args:
+            command: Text for `sh -c`, or a list of words that no shell reads.
+            cwd: The folder that it starts in.
+            env: Its whole environment. Nothing of the worker's is added.
+            timeout: After this many milliseconds it gets SIGINT, then SIGTERM, then SIGKILL.
+            stdin: Its standard input, which is then closed.
+            on_stdout: Takes each chunk of its output. All callbacks are called in this thread.
+            on_stderr: The same for its errors. One callback for both keeps their order.
+            on_wait: Called about four times a second while it runs.
+            stoppable: False for a program that `stop` must not end, such as the git command
+                that saves a stopped turn's edits. It still ends with the lease.
+
+        A program that cannot start, fails, times out or is stopped raises nothing: see
+        `Finished.ending`. An error in a callback kills the program, and is raised again.
         """

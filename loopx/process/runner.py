@@ -55,9 +55,12 @@ class LeasedRunner:
                 self.deadline = min(self.deadline, now())
             self._tell_keepers()
 
-    def ensure_held(self) -> None:
+    def ensure_leased(self) -> None:
         if self._is_lost():
             raise LeaseLost("This worker's lease on the goal has run out")
+
+    def ensure_held(self) -> None:
+        self.ensure_leased()
 
     def run(
         self,
@@ -80,7 +83,7 @@ class LeasedRunner:
                 keeper = self._start(argv, cwd, env, timeout, pipes)
             except (OSError, ValueError) as error:
                 return _not_started(argv, cwd, getattr(error, "strerror", None) or str(error))
-            with self._holding(keeper, stoppable):
+            with self._tracking(keeper, stoppable):
                 kind, code = self._attend(keeper, pipes, now() + timeout, on_wait, stoppable)
             pipes.drain()
         if kind == supervisor.NOT_STARTED:
@@ -111,7 +114,7 @@ class LeasedRunner:
         return keeper
 
     @contextmanager
-    def _holding(self, keeper: KeeperLink, stoppable: bool) -> Iterator[None]:
+    def _tracking(self, keeper: KeeperLink, stoppable: bool) -> Iterator[None]:
         try:
             with self._lock:
                 self._running[keeper] = stoppable

@@ -3,13 +3,16 @@
 A folder's owner holds a lock on it, which the kernel releases however the owner ends.
 """
 
+import errno
 import fcntl
 import os
 import shutil
+import stat
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
 
 _PREFIX = "loopx-turn-"
 
@@ -58,3 +61,22 @@ def _locked(folder: Path, how: int) -> Iterator[None]:
         yield
     finally:
         os.close(descriptor)
+
+
+def open_inside(root: Path, path: Path) -> BinaryIO:
+    """Open for reading a file under `root` that a host may have replaced.
+
+    Raises OSError unless it is a regular file, with no link on the way from `root`.
+    """
+    *folders, name = path.relative_to(root).parts
+    with ExitStack() as cleanup:
+        at = os.open(root, os.O_RDONLY | os.O_DIRECTORY)
+        cleanup.callback(os.close, at)
+        for folder in folders:
+            at = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=at)
+            cleanup.callback(os.close, at)
+        descriptor = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=at)
+    if ".." in folders or not stat.S_ISREG(os.fstat(descriptor).st_mode):
+        os.close(descriptor)
+        raise OSError(errno.EINVAL, "not a regular file", str(path))
+    return open(descriptor, "rb")
