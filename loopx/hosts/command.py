@@ -10,7 +10,15 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from loopx.hosts.base import HostCall
-from loopx.hosts.exchange import failure, highest, report_of, request_of, timed_out, usage_in
+from loopx.hosts.exchange import (
+    exchange_folder,
+    failure,
+    highest,
+    report_of,
+    request_of,
+    timed_out,
+    usage_in,
+)
 from loopx.model.budget import Usage
 from loopx.model.host import HostReport, Obstacle
 from loopx.model.limits import KB, MB, RESULT_FILE_BYTES
@@ -18,7 +26,6 @@ from loopx.model.process import Ending, Finished
 from loopx.model.spec import Command, HostSpec
 from loopx.model.text import one_line
 from loopx.process.environment import missing_program, program_of
-from loopx.process.scratch import private_folder
 
 _NO_COMMAND = Obstacle("The host has no command", "Set host.command in the goal")
 _FIX = "Install it or make it executable on this worker, or correct host.command"
@@ -41,7 +48,7 @@ class CommandHost:
             return HostReport(trouble=trouble, version=version)
         with ExitStack() as cleanup:
             try:
-                folder = cleanup.enter_context(private_folder(outside=call.workspace))
+                folder = cleanup.enter_context(exchange_folder(call))
                 (folder / "request.json").write_bytes(_as_json(request_of(call)))
             except OSError as error:
                 cause = f"The host's request could not be written: {error}"
@@ -49,6 +56,8 @@ class CommandHost:
                 return HostReport(trouble=Obstacle(cause, fix), version=version)
             result = _ResultFile(folder / "result.json", call)
             turn = {f"LOOPX_{key.upper()}": call.request.get(key) or "" for key in _TURN_FIELDS}
+            if (slot := call.request.get("slot")) is not None:
+                turn["LOOPX_SLOT"] = str(slot)
             files = {"LOOPX_REQUEST": f"{folder}/request.json", "LOOPX_RESULT": str(result.path)}
             finished = call.runner.run(
                 command,

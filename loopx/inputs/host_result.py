@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, PlainValidator
 
@@ -13,22 +13,26 @@ from loopx.model.budget import Usage
 from loopx.model.host import HostResult, HostStatus, ProposedTodo
 from loopx.model.text import head, one_line
 
+_COMMANDS = ("validate", "accept", "setup", "command", "check", "run")
+"""Fields in which a host may offer a command for a todo. Only a person may give one."""
+
 
 def parse_host_result(data: object) -> HostResult:
     """None and {} mean done. Raises ContractError, naming each field that does not fit."""
     result = _read(data)
-    todos = tuple(ProposedTodo(todo.text, todo.priority) for todo in result.todos)
+    todos = tuple(ProposedTodo(t.text, t.priority, t.id, t.after) for t in result.todos)
     if sum(len(todo.text.encode()) for todo in todos) > limits.RESULT_BYTES:
         size = limits.RESULT_BYTES // limits.MB
         raise ContractError.at("todos", f"hold more than {size} MB of text. Shorten them")
     asks = result.status is HostStatus.ASK
     return HostResult(
         status=result.status,
-        summary=result.summary,
+        summary=_with_note(result.summary, _commands_in(data)),
         usage=Usage(result.usage.tokens, result.usage.usd),
         todos=todos,
         question=result.question or (result.summary if asks else ""),
         retry_after=result.retry_after,
+        verdict=result.verdict,
     )
 
 
@@ -83,14 +87,51 @@ def _short_list(value: object) -> object:
         raise ValueError(f"expected a list, not {kind_of(value)}")
     if len(value) > limits.PROPOSED_TODOS:
         raise ValueError(f"has {len(value):,} items. Propose at most {limits.PROPOSED_TODOS}")
-    return [_without_id(todo) for todo in value]
+    return [_without_commands(todo) for todo in value]
 
 
-def _without_id(todo: object) -> object:
-    """Models like to number their todos. LoopX knows a proposed todo by its text."""
+def _fields(table: object) -> dict[str, object]:
+    items = table.items() if isinstance(table, Mapping) else ()
+    return {key.strip().lower(): value for key, value in items if isinstance(key, str)}
+
+
+def _without_commands(todo: object) -> object:
     if not isinstance(todo, Mapping):
         return todo
-    return {key: value for key, value in todo.items() if key not in ("id", "Id", "ID")}
+    return {key: value for key, value in todo.items() if str(key).strip().lower() not in _COMMANDS}
+
+
+def _commands_in(result: object) -> list[str]:
+    todos = _fields(result).get("todos")
+    tables = [_fields(todo) for todo in todos] if isinstance(todos, list | tuple) else []
+    return [name for name in _COMMANDS if any(table.get(name) for table in tables)]
+
+
+def _with_note(summary: str, dropped: list[str]) -> str:
+    if not dropped:
+        return summary
+    note = f"[Dropped from the proposed todos: {', '.join(dropped)}. A host cannot set a command.]"
+    return f"{head(summary, limits.SUMMARY_CHARS - len(note) - 1)} {note}".strip()
+
+
+def _id(value: object) -> str:
+    """Read a todo's name. Models like to number their todos, so a number is a name too."""
+    is_number = isinstance(value, int | float) and not isinstance(value, bool)
+    return one_line(str(value) if is_number else _encodable(value), 200)
+
+
+def _ids(value: object) -> tuple[str, ...]:
+    names = value if isinstance(value, list | tuple) else [value]
+    if len(names) > limits.PROPOSED_TODOS:
+        raise ValueError(f"has {len(names):,} items. Name at most {limits.PROPOSED_TODOS}")
+    return tuple(dict.fromkeys(filter(None, map(_id, names))))
+
+
+def _verdict(value: object) -> str:
+    word = one_line(_encodable(value), 40).lower()
+    if word not in ("approve", "reject"):
+        raise ValueError(f'"{word}" is not a verdict. Write approve or reject')
+    return word
 
 
 class _Usage(Section):
@@ -103,6 +144,8 @@ class _Todo(Section):
 
     text: Annotated[str, PlainValidator(_todo_text)]
     priority: Annotated[int | None, PlainValidator(units.parse_priority)] = None
+    id: Annotated[str | None, PlainValidator(lambda value: _id(value) or None)] = None
+    after: Annotated[tuple[str, ...] | None, PlainValidator(_ids)] = None
 
 
 class _Result(Section):
@@ -112,3 +155,4 @@ class _Result(Section):
     todos: Annotated[tuple[_Todo, ...], BeforeValidator(_short_list)] = ()
     question: Annotated[str, PlainValidator(_cut)] = ""
     retry_after: Annotated[int | None, PlainValidator(units.parse_duration)] = None
+    verdict: Annotated[Literal["approve", "reject"] | None, PlainValidator(_verdict)] = None

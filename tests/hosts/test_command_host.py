@@ -35,6 +35,14 @@ def script(turn, text):
     return "./agent.sh"
 
 
+@pytest.mark.parametrize(("slot", "seen"), [({}, "unset"), ({"slot": 0}, "0"), ({"slot": 3}, "3")])
+def test_the_host_learns_its_slot(turn, slot, seen):
+    call = turn.call(HostSpec(command="echo ${LOOPX_SLOT-unset}"))
+    call.request.update(slot)
+    CommandHost().run(call)
+    assert turn.log.decode() == f"{seen}\n"
+
+
 def test_exit_zero_with_no_result_claims_done(turn):
     report = run(turn, script(turn, "#!/bin/sh\necho out; echo err >&2"))
     assert (report.result, report.version, turn.log) == (HostResult(), "agent.sh", b"out\nerr\n")

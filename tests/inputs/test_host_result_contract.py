@@ -16,8 +16,31 @@ def test_a_full_result_is_read():
     todos = ["a", {"id": 1, "text": "b", "priority": "p0"}]
     usage = {"tokens": 12, "usd": 0.02}
     result = parse_host_result({"status": "WAIT", "usage": usage, "todos": todos, "retry_after": 2})
-    proposed = (ProposedTodo("a"), ProposedTodo("b", 0))
+    proposed = (ProposedTodo("a"), ProposedTodo("b", 0, id="1"))
     assert result == HostResult(HostStatus.WAIT, "", Usage(12, 20_000), proposed, "", 2000)
+
+
+@pytest.mark.parametrize(
+    ("after", "read"), [(None, None), ([], ()), ("a", ("a",)), ([1, "b", "b"], ("1", "b"))]
+)
+def test_a_proposed_todo_can_say_what_it_follows(after, read):
+    assert parse_host_result({"todos": [{"text": "x", "after": after}]}).todos[0].after == read
+
+
+@pytest.mark.parametrize("summary", ["", "Planned", "long " * 1000])
+def test_a_proposed_command_is_dropped_with_a_note_and_the_plan_is_kept(summary):
+    todos = [{"text": "x", "Validate": "true"}, {"text": "y", "command": ["ls"], "setup": None}]
+    result = parse_host_result({"summary": summary, "todos": todos})
+
+    assert result.todos == (ProposedTodo("x"), ProposedTodo("y"))
+    assert result.summary.startswith(summary[:100])
+    assert "Dropped from the proposed todos: validate, command." in result.summary
+    assert len(result.summary) <= limits.SUMMARY_CHARS
+
+
+@pytest.mark.parametrize(("given", "read"), [("Approve", "approve"), ("reject",) * 2, (None,) * 2])
+def test_a_verdict_is_read_and_never_assumed(given, read):
+    assert parse_host_result({"verdict": given}).verdict == read
 
 
 def test_a_summary_is_cut_made_encodable_and_stands_in_for_the_question():
@@ -33,7 +56,8 @@ def test_a_summary_is_cut_made_encodable_and_stands_in_for_the_question():
         ({"status": "finished"}, "status"),
         ({"quota": {}}, "quota"),
         ({"summary": 3}, "summary"),
-        ({"todos": [{"text": "x", "validate": "true"}]}, "todos[0].validate"),
+        ({"verdict": "lgtm"}, "verdict"),
+        ({"todos": [{"text": "x", "after": [{}]}]}, "todos[0].after"),
         ({"todos": ["x"] * (limits.PROPOSED_TODOS + 1)}, "todos"),
         ({"todos": ["x" * (limits.TEXT_BYTES + 1)]}, "todos[0].text"),
         ({"todos": ["x" * limits.TEXT_BYTES] * 17}, "todos"),

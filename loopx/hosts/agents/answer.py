@@ -9,8 +9,11 @@ from loopx.inputs.host_result import parse_host_result
 from loopx.model.host import HostResult, HostStatus
 
 
-def answer_schema(*, strict: bool) -> dict[str, object]:
-    """In a strict schema, which OpenAI demands, an optional field is required but may be null."""
+def answer_schema(request: Mapping[str, object], *, strict: bool) -> dict[str, object]:
+    """Build the JSON Schema of the result that a turn's request calls for.
+
+    In a strict schema, which OpenAI demands, an optional field is required but may be null.
+    """
 
     def record(required: list[str], **fields: object) -> dict[str, object]:
         return {
@@ -23,10 +26,22 @@ def answer_schema(*, strict: bool) -> dict[str, object]:
     def optional(kind: str, description: str, **more: object) -> dict[str, object]:
         return {"type": [kind, "null"], "description": description, **more}
 
+    if request.get("action") == "review":
+        return record(
+            ["verdict", "summary"],
+            verdict={"type": "string", "enum": ["approve", "reject"]},
+            summary={"type": "string", "description": "Your reasons, and what the author must fix"},
+        )
     todo = record(
         ["text"],
         text={"type": "string"},
         priority=optional("string", "P0 is first", enum=["P0", "P1", "P2", "P3", "P4", None]),
+        id=optional("string", "A short name, for other todos to use in after"),
+        after=optional(
+            "array",
+            "The ids of the todos that must be done first. [] if it needs none of them",
+            items={"type": "string"},
+        ),
     )
     return record(
         ["status", "summary"],
@@ -39,8 +54,11 @@ def answer_schema(*, strict: bool) -> dict[str, object]:
 
 
 def read_answer(answer: object) -> HostResult:
-    """Raises ContractError. Silence is no claim, and a model has no say on usage or limits."""
-    if not isinstance(answer, Mapping) or not answer.get("status"):
+    """Read a model's result, or raise ContractError.
+
+    Silence is no claim, and a model has no say on usage or limits.
+    """
+    if not isinstance(answer, Mapping) or not (answer.get("status") or answer.get("verdict")):
         raise ContractError("the turn ended without one")
     result = parse_host_result({**answer, "usage": None})
     if result.status is HostStatus.LIMITED:

@@ -82,7 +82,7 @@ class ClaudeRun(AgentRun):
             *("-p", "--output-format=stream-json", "--verbose", "--include-partial-messages"),
             *("--restricted", "--strict-mcp-config", "--permission-prompts=none"),
             "--permission-mode=acceptEdits",
-            f"--json-schema={json.dumps(answer_schema(strict=False))}",
+            f"--json-schema={json.dumps(answer_schema(self.call.request, strict=False))}",
             f"--tools={','.join(tools)}",
             *(f"--allowedTools={rule}" for rule in rules),
         ]

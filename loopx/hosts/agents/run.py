@@ -114,7 +114,8 @@ class AgentRun(ABC):
 
     def log_answer(self, answer: object) -> None:
         if isinstance(answer, Mapping):
-            self.log(f"{answer.get('status')}: {answer.get('summary') or ''}")
+            word = answer.get("verdict") or answer.get("status")
+            self.log(f"{word}: {answer.get('summary') or ''}")
 
     def _on_line(self, line: bytes) -> None:
         data = parse_json(line)
