@@ -20,6 +20,11 @@ class Monitor(Struct, omit_defaults=True):
     errors: int = 0
     """In a row."""
     error: str = ""
+    answer: str = ""
+    """For a URL: its last status, and where a redirect led."""
+    etag: str = ""
+    server_errors: int = 0
+    """In a row."""
     follow_up: str | None = None
     """The todo that its last change added."""
 

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from loopx.integrations import http
 from loopx.model.limits import KB, PROBE_OUTPUT_BYTES
 from loopx.model.process import Ending, StopReason
 from loopx.model.spec import Command, MonitorSpec
@@ -77,13 +78,13 @@ def probe_command(
 
 
 def probe_url(url: str, timeout: Millis, cancelled: Callable[[], bool]) -> Reading:
-    from loopx.probes.fetch import FetchError, fetch  # It brings in TLS, which few workers need.
-
     try:
-        status, body = fetch(url, timeout, PROBE_OUTPUT_BYTES, cancelled)
-    except FetchError as error:
+        page = http.request(
+            "GET", url, timeout=timeout, most_bytes=PROBE_OUTPUT_BYTES, cancelled=cancelled
+        )
+    except http.HttpError as error:
         return _failed(str(error))
-    return _result(200 <= status < 300, f"HTTP {status}", _shown(body), body)
+    return _result(page.ok, f"HTTP {page.status}", _shown(page.body), page.body)
 
 
 def probe_file(path: Path) -> Reading:

@@ -3,11 +3,10 @@
 import base64
 import hmac
 import time
-import urllib.error
 
 import msgspec
 
-from loopx.control_plane.quota.provider.quota_service import post_json
+from loopx.integrations import http
 from loopx.model.text import one_line
 from loopx.model.units import SECOND
 from loopx.process.environment import redact
@@ -34,13 +33,12 @@ def send(settings: Settings, letter: Letter) -> None:
     if settings.lark_secret:
         message |= _signature(settings.lark_secret)
     try:
-        reply = post_json(settings.lark_webhook, msgspec.json.encode(message), _TIMEOUT)
-        answer = msgspec.json.decode(reply, type=_Answer)
-    except urllib.error.HTTPError as error:
-        error.close()
-        raise Undelivered(f"HTTP {error.code}") from None
-    except urllib.error.URLError as error:
-        raise Undelivered(f"unreachable ({type(error.reason).__name__})") from None
+        reply = http.request("POST", settings.lark_webhook, json=message, timeout=_TIMEOUT)
+        if not reply.ok:
+            raise Undelivered(f"HTTP {reply.status}")
+        answer = msgspec.json.decode(reply.body, type=_Answer)
+    except http.HttpError as error:
+        raise Undelivered(f"unreachable ({error})") from None
     except msgspec.DecodeError:
         raise Undelivered("the answer is not Lark's. Check LOOPX_LARK_WEBHOOK") from None
     if answer.code != 0:  # A refusal comes with HTTP 200.

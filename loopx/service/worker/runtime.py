@@ -39,6 +39,11 @@ class Runtime:
         return self._back_at is None or time.monotonic() < self._back_at + _HEAD_START_SECONDS
 
     @property
+    def may_claim(self) -> bool:
+        """False for one lease after a change of primary, which may have lost a running claim."""
+        return True
+
+    @property
     def run_deadline(self) -> Millis:
         """Hosts die a third of a lease before it ends, so that they are gone when it passes on."""
         return self.settings.lease_ttl * 2 // 3

@@ -7,7 +7,6 @@ import psutil
 import pytest
 
 from loopx.model.limits import PROBE_OUTPUT_BYTES
-from loopx.probes import fetch
 from loopx.probes.probes import probe_command, probe_file, probe_url
 from loopx.process import environment
 from tests.service.monitors.support import Site, respond
@@ -74,7 +73,6 @@ def test_https_needs_a_certificate_that_the_worker_trusts(folder, monkeypatch):
     self_signed(folder)
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     tls.load_cert_chain(folder / "cert", folder / "key")
-    monkeypatch.setattr(fetch, "_trust", fetch._trust.__wrapped__)
     with Site(tls) as site:
         assert "certificate verify failed" in get(site.url).error
         monkeypatch.setenv("SSL_CERT_FILE", str(folder / "cert"))
