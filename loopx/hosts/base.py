@@ -34,7 +34,9 @@ class HostCall:
     report_usage: Callable[[Usage], None]
     """Takes this turn's total so far. Past the allowance, it stops the runner."""
     sandboxed: bool = False
-    """The runner's programs see only the workspace, and the `HOME` and `TMPDIR` of `env`."""
+    """The runner's programs are confined. `process.scratch.private_folder` is visible to them."""
+    state_folder: Path | None = None
+    """In a sandbox: the goal's folder for the host's logins and conversations. No check sees it."""
     metered: bool = False
     """`env` has the meter's addresses and stand-in keys. Give a program no other credential."""
 
@@ -46,7 +48,7 @@ class Needs:
     programs: tuple[str, ...] = ()
     """Names on `PATH`, or paths. The folders that they are installed in are shown read-only."""
     logins: Mapping[str, Path] = field(default_factory=dict)
-    """For a path below the sandbox's home, the worker's login file that belongs there."""
+    """For a path below `HostCall.state_folder`, the worker's login file that belongs there."""
     network: tuple[str, ...] = ()
     """The model service, as HOST or HOST:PORT."""
     keys: tuple[str, ...] = ("ANTHROPIC_API_KEY", "OPENAI_API_KEY")

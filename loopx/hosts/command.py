@@ -11,7 +11,6 @@ from pathlib import Path
 
 from loopx.hosts.base import HostCall
 from loopx.hosts.exchange import (
-    exchange_folder,
     failure,
     highest,
     report_of,
@@ -26,6 +25,7 @@ from loopx.model.process import Ending, Finished
 from loopx.model.spec import Command, HostSpec
 from loopx.model.text import one_line
 from loopx.process.environment import missing_program, program_of
+from loopx.process.scratch import private_folder
 
 _NO_COMMAND = Obstacle("The host has no command", "Set host.command in the goal")
 _FIX = "Install it or make it executable on this worker, or correct host.command"
@@ -48,7 +48,7 @@ class CommandHost:
             return HostReport(trouble=trouble, version=version)
         with ExitStack() as cleanup:
             try:
-                folder = cleanup.enter_context(exchange_folder(call))
+                folder = cleanup.enter_context(private_folder(outside=call.workspace))
                 (folder / "request.json").write_bytes(_as_json(request_of(call)))
             except OSError as error:
                 cause = f"The host's request could not be written: {error}"

@@ -1,9 +1,7 @@
-"""What hosts have in common: the request they get, and the result they give."""
+"""What command and python hosts have in common: the request they get, and the result they give."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
-from pathlib import Path
-from tempfile import TemporaryDirectory
+from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 from msgspec.structs import replace
@@ -16,21 +14,9 @@ from loopx.model.host import HostReport, HostResult
 from loopx.model.text import head, printable, tail
 from loopx.model.units import format_duration, usd
 from loopx.process.environment import redact
-from loopx.process.scratch import private_folder
 
 _CAUSE_CHARS = 600
 _OUTPUT_CHARS = 1_300
-
-
-@contextmanager
-def exchange_folder(call: HostCall) -> Iterator[Path]:
-    """Make a temporary folder that both the worker and the host's program can reach."""
-    if call.sandboxed:
-        with TemporaryDirectory(dir=call.env["TMPDIR"], ignore_cleanup_errors=True) as name:
-            yield Path(name)
-    else:
-        with private_folder(outside=call.workspace) as folder:
-            yield folder
 
 
 def request_of(call: HostCall) -> dict[str, Any]:

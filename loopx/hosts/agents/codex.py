@@ -14,11 +14,11 @@ from loopx.hosts.agents.lines import ConversationFile, convert, parse_json
 from loopx.hosts.agents.program import check_program, home_of, worker_variables
 from loopx.hosts.agents.run import AgentRun, beyond, cost, limited, troubled
 from loopx.hosts.base import HostCall
-from loopx.hosts.exchange import exchange_folder
 from loopx.model.budget import Usage
 from loopx.model.host import HostReport, Obstacle
 from loopx.model.spec import HostSpec
 from loopx.model.text import one_line
+from loopx.process.scratch import private_folder
 
 VARIABLES = ("OPENAI_", "CODEX_", "AZURE_OPENAI_")
 SETTINGS = (
@@ -98,7 +98,7 @@ class CodexRun(AgentRun):
             f"{setting}={on if tool in tools else off}"
             for tool, (setting, off, on) in TOOL_SETTINGS.items()
         )
-        with exchange_folder(self.call) as folder:
+        with private_folder(outside=self.call.workspace) as folder:
             schema = Path(folder, "schema.json")
             schema.write_text(json.dumps(answer_schema(self.call.request, strict=True)))
             arguments = [
