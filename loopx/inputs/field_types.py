@@ -1,8 +1,9 @@
 """Each kind of field: the reader that checks it, and how JSON Schema describes it to editors."""
 
-from typing import Annotated, Any
+from functools import partial
+from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, PlainValidator, WithJsonSchema
+from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, WithJsonSchema
 
 from loopx.inputs import locations, values
 from loopx.model import limits, spec, units
@@ -15,6 +16,16 @@ def _list_of(item: dict[str, Any]) -> WithJsonSchema:
 def _number_or_text(number: str, *examples: object) -> WithJsonSchema:
     either = [{"type": number, "minimum": 0}, {"type": "string"}]
     return WithJsonSchema({"anyOf": either, "examples": list(examples)})
+
+
+def _one_of(*choices: str) -> PlainValidator:
+    reader = partial(values.one_of, choices)
+    return PlainValidator(reader, json_schema_input_type=Literal[choices])
+
+
+def _up_to(most: int) -> PlainValidator:
+    reader = partial(values.whole_number, most)
+    return PlainValidator(reader, json_schema_input_type=Annotated[int, Field(ge=1, le=most)])
 
 
 _STRING = {"type": "string", "minLength": 1}
@@ -41,13 +52,22 @@ FollowUp = Annotated[str, PlainValidator(values.follow_up), _TEXT]
 Options = Annotated[
     dict[str, Any], PlainValidator(values.options), WithJsonSchema({"type": "object"})
 ]
-Isolation = Annotated[
-    str, PlainValidator(values.isolation), WithJsonSchema({"enum": ["worktree", "none"]})
-]
+Isolation = Annotated[str, _one_of("worktree", "none")]
+AcceptIn = Annotated[str, _one_of("checkout", "workspace")]
+Land = Annotated[str, _one_of("branch", "merge", "pr")]
+Better = Annotated[str, _one_of("lower", "higher")]
 Priority = Annotated[
     int,
     PlainValidator(units.parse_priority),
     WithJsonSchema({"enum": [*(f"P{level}" for level in range(5)), *range(5)]}),
+]
+
+Slots = Annotated[int, _up_to(limits.PARALLEL)]
+Times = Annotated[int, _up_to(1_000)]
+Number = Annotated[float, PlainValidator(values.number), WithJsonSchema({"type": "number"})]
+VariableName = Annotated[str, PlainValidator(values.variable_name), _TEXT]
+Headers = Annotated[
+    dict[str, str], PlainValidator(values.headers, json_schema_input_type=dict[str, str])
 ]
 
 Duration = Annotated[int, PlainValidator(values.duration), _DURATION]
@@ -75,7 +95,9 @@ _Argument = Annotated[str, PlainValidator(values.any_text)]
 _Capability = Annotated[str, PlainValidator(values.capability)]
 _Path = Annotated[str, PlainValidator(locations.inner_path)]
 _Variable = Annotated[str, PlainValidator(values.variable)]
+_NetworkHost = Annotated[str, PlainValidator(locations.network_host)]
 
+NetworkHosts = Annotated[tuple[_NetworkHost, ...], _LIST, _ONCE, _TEXTS]
 Names = Annotated[tuple[Name, ...], _LIST, _ONCE, _list_of(_NAME)]
 Words = Annotated[tuple[Word, ...], _LIST, _TEXTS]
 Arguments = Annotated[tuple[_Argument, ...], _LIST, _list_of({"type": "string"})]

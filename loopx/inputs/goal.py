@@ -5,16 +5,30 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+from msgspec.structs import replace
+
 from loopx.errors import BadInput, Mistake
 from loopx.inputs import locations, todo_spec
 from loopx.inputs.checklist import read_checklist
-from loopx.inputs.goal_fields import GoalFields
+from loopx.inputs.goal_fields import GoalFields, ReviewFields, SandboxFields
 from loopx.inputs.host_spec import host_mistakes, host_spec, quota_spec
 from loopx.inputs.ordering import Entry, ordering_mistakes
-from loopx.inputs.section import readable_number_of
+from loopx.inputs.section import REQUIRED, readable_number_of
 from loopx.inputs.shape import check_shape
 from loopx.model import limits
-from loopx.model.spec import GoalSpec, Submission, is_git_url
+from loopx.model.spec import (
+    GoalSpec,
+    HostSpec,
+    MetricSpec,
+    ReviewSpec,
+    SandboxSpec,
+    Submission,
+    Template,
+    TriggerSpec,
+    is_git_url,
+)
+
+_LONGEST_TEMPLATE_ID = limits.ID_LENGTH - 21
 
 
 def parse_goal(data: object, *, folder: Path | None = None, source: str = "") -> Submission:
@@ -27,6 +41,9 @@ def parse_goal(data: object, *, folder: Path | None = None, source: str = "") ->
     except ValueError as error:
         raise BadInput.of([Mistake("", f"the goal {error}")], source) from None
     goal, mistakes = GoalFields.read(data)
+    if goal.trigger and goal.trigger.label:
+        # Each issue supplies the objective.
+        mistakes = [found for found in mistakes if found != Mistake("objective", REQUIRED)]
     spec = _goal_spec(goal, folder)
     try:
         listed = _checklist_entries(goal, folder, spec.workspace)
@@ -37,7 +54,10 @@ def parse_goal(data: object, *, folder: Path | None = None, source: str = "") ->
     mistakes += _unless_explained(_mistakes_across_fields(goal, spec, entries), mistakes)
     if mistakes:
         raise BadInput.of(readable_number_of(mistakes), source)
-    return Submission(goal.id, spec, tuple(entry.todo for entry in entries))
+    todos = tuple(entry.todo for entry in entries)
+    if goal.trigger:
+        return Template(goal.id, spec, todos, trigger=goal.trigger.record(TriggerSpec))
+    return Submission(goal.id, spec, todos)
 
 
 def goal_json_schema() -> dict[str, Any]:
@@ -50,21 +70,32 @@ def _goal_spec(goal: GoalFields, folder: Path | None) -> GoalSpec:
     workspace = goal.workspace
     if workspace and not is_git_url(workspace):
         workspace = locations.absolute(workspace, folder)
-    return GoalSpec(
-        objective=goal.objective,
-        host=host_spec(goal.host),
+    host = host_spec(goal.host)
+    return goal.record(
+        GoalSpec,
+        host=host,
         quota=quota_spec(goal.quota),
         workspace=workspace,
-        isolation=goal.isolation,
-        base=goal.base,
-        copy=goal.copy_,
-        setup=goal.setup,
-        validate=goal.validate_,
-        accept=goal.accept,
-        check_timeout=goal.check_timeout,
-        protect=goal.protect,
-        after=goal.after,
+        sandbox=_sandbox_spec(goal.sandbox, folder) if goal.sandbox else None,
+        review=_review_spec(goal.review, host) if goal.review else None,
+        metric=goal.metric.record(MetricSpec) if goal.metric else None,
     )
+
+
+def _sandbox_spec(sandbox: SandboxFields, folder: Path | None) -> SandboxSpec:
+    def resolved(paths: tuple[str, ...]) -> tuple[str, ...]:
+        # "~" stays, since it means the home of whichever worker runs the goal.
+        return tuple(
+            path if path.startswith("~") else locations.absolute(path, folder) or ""
+            for path in paths
+        )
+
+    return sandbox.record(SandboxSpec, read=resolved(sandbox.read_), write=resolved(sandbox.write))
+
+
+def _review_spec(review: ReviewFields, author: HostSpec) -> ReviewSpec:
+    host = host_spec(review.host) if review.host else author
+    return review.record(ReviewSpec, host=replace(host, meter=host.meter or author.meter))
 
 
 def _checklist_entries(goal: GoalFields, folder: Path | None, workspace: str | None) -> list[Entry]:
@@ -94,7 +125,13 @@ def _mistakes_across_fields(
     yield from _workspace_mistakes(goal, spec.workspace)
     if goal.id in goal.after:
         yield Mistake("after", "a goal cannot come after itself. Remove its own id")
-    yield from host_mistakes(goal.host, goal.quota)
+    yield from host_mistakes(goal.host, goal.quota, spec.host.meter)
+    if goal.review and goal.review.host and spec.review:
+        for name, problem in host_mistakes(goal.review.host, goal.quota, spec.review.host.meter):
+            yield Mistake(f"review.{name}", problem)
+    yield from _acceptance_mistakes(goal)
+    yield from _sandbox_mistakes(spec)
+    yield from _trigger_mistakes(goal)
     for table, found in (
         ("todos", map(todo_spec.work_mistakes, goal.todos)),
         ("monitors", map(todo_spec.monitor_mistakes, goal.monitors)),
@@ -111,14 +148,61 @@ def _mistakes_across_fields(
 def _workspace_mistakes(goal: GoalFields, workspace: str | None) -> Iterator[Mistake]:
     if goal.workspace and not workspace:
         yield Mistake("workspace", "is relative. Outside a file, write an absolute path or a URL")
+    on_a_branch = {
+        "base": goal.base,
+        "sync": goal.sync,
+        "land": goal.land != "branch",
+        "parallel": goal.parallel > 1,
+        "accept_in": goal.accept_in == "checkout",
+    }
     if not goal.given("workspace"):
-        wanted = {"isolation": goal.isolation == "worktree", "base": goal.base, "copy": goal.copy_}
+        wanted = {"isolation": goal.isolation == "worktree", "copy": goal.copy_, **on_a_branch}
         for name in filter(wanted.get, wanted):
             yield Mistake(name, "needs a git repository. Add workspace, or remove it")
     elif workspace and is_git_url(workspace) and goal.isolation == "none":
         yield Mistake("isolation", '"none" works in a folder, and workspace is a URL. Remove it')
-    elif goal.base and goal.isolation == "none":
-        yield Mistake("base", 'starts a branch, and isolation "none" makes none. Remove one')
+    elif goal.isolation == "none":
+        for name in filter(on_a_branch.get, on_a_branch):
+            yield Mistake(name, 'needs a branch, and isolation "none" makes none. Remove one')
+
+
+def _acceptance_mistakes(goal: GoalFields) -> Iterator[Mistake]:
+    if goal.metric and goal.metric.min_delta < 0:
+        yield Mistake("metric.min_delta", "is negative. Write the size of the smallest real gain")
+    if goal.metric and goal.given("accept") and not goal.accept:
+        yield Mistake("accept", 'cannot be "human" beside a metric. Remove it, or add a gate')
+
+
+def _sandbox_mistakes(spec: GoalSpec) -> Iterator[Mistake]:
+    if not spec.sandbox:
+        return
+    for name, paths in (("read", spec.sandbox.read), ("write", spec.sandbox.write)):
+        if "" in paths:
+            yield Mistake(f"sandbox.{name}", "is relative. Outside a file, write an absolute path")
+    in_python = {
+        "host": spec.host.kind == "python",
+        "review.host": spec.review and spec.review.host.kind == "python",
+        "quota.provider": "://" not in (spec.quota.provider or "://"),
+    }
+    for name in filter(in_python.get, in_python):
+        fix = "a URL" if name == "quota.provider" else "a command"
+        yield Mistake(name, f"is a Python function, which a sandbox cannot confine. Use {fix}")
+
+
+def _trigger_mistakes(goal: GoalFields) -> Iterator[Mistake]:
+    if not (trigger := goal.trigger):
+        return
+    if not (given := trigger.given("cron", "every", "label")):
+        yield Mistake("trigger", "does not say when to run. Add cron, every or label")
+    for extra in given[1:]:
+        yield Mistake(f"trigger.{extra}", f"is a second trigger, beside {given[0]}. Keep one")
+    if trigger.given("timezone") and not trigger.given("cron"):
+        yield Mistake("trigger.timezone", "applies only to a cron line. Add cron, or remove it")
+    if trigger.label and not goal.given("workspace"):
+        yield Mistake("trigger.label", "needs a repository on the forge. Add workspace")
+    if len(goal.id) > _LONGEST_TEMPLATE_ID:
+        problem = f"leaves no room for a run's suffix. Shorten it to {_LONGEST_TEMPLATE_ID}"
+        yield Mistake("id", f"{problem} characters")
 
 
 def _unless_explained(found: Iterable[Mistake], known: list[Mistake]) -> list[Mistake]:

@@ -9,7 +9,16 @@ from loopx.inputs import field_types as t
 from loopx.inputs import values
 from loopx.inputs.section import Section
 from loopx.model.budget import Quota
-from loopx.model.spec import DEFAULT_PRIORITY, GoalSpec, HostSpec, MonitorSpec
+from loopx.model.spec import (
+    DEFAULT_PRIORITY,
+    GoalSpec,
+    HostSpec,
+    MetricSpec,
+    MonitorSpec,
+    ReviewSpec,
+    SandboxSpec,
+    TriggerSpec,
+)
 
 _ELSEWHERE = {
     "budget": "quota",
@@ -46,6 +55,8 @@ class PriceFields(_Table):
     """The price of output tokens."""
     cached_input: t.Money | None = None
     """The price of cached input tokens. Default: that of input."""
+    cache_write: t.Money | None = None
+    """The price of input tokens that are written to the cache."""
 
 
 class HostFields(_Table):
@@ -54,9 +65,9 @@ class HostFields(_Table):
     shorthand = "kind"
 
     kind: t.Word | None = None
-    """command, python, claude, codex, or a plug-in's name. Optional with command or callable."""
+    """command, python, claude, codex, acp or a plug-in. Optional with command or callable."""
     command: t.Command | None = None
-    """What a command host runs. For claude and codex, the program to use in place of PATH's."""
+    """What a command or acp host runs. For claude and codex, a program in place of PATH's."""
     callable: t.Function | None = None
     """What a python host calls, as "module:function"."""
     timeout: t.Duration = HostSpec().timeout
@@ -64,13 +75,15 @@ class HostFields(_Table):
     env: t.Variables = ()
     """Names of further worker variables to pass on."""
     model: t.Word | None = None
-    """The model that claude or codex uses."""
+    """The model that the agent program uses."""
     tools: t.Words | None = None
     """The tools that the agent program may use, in place of the default set."""
     args: t.Arguments = ()
-    """Further arguments for claude or codex."""
+    """Further arguments for the agent program."""
     prices: PriceFields | None = None
-    """What tokens cost. codex needs them for a limit on money; claude estimates with them."""
+    """What tokens cost, in place of the built-in prices. For claude, codex or a metered host."""
+    meter: t.Flag = False
+    """Model calls go through LoopX, which holds the key and enforces the budget."""
     options: t.Options = Field(default_factory=dict)
     """The settings of a plug-in's host."""
 
@@ -158,6 +171,12 @@ class MonitorFields(EntryFields):
     """The text of a todo to add on each change, in place of waiting for success."""
     watch_only: t.Flag = False
     """Only record changes."""
+    expect: t.Text | None = None
+    """Text that the url's page must hold for a poll to succeed."""
+    headers: t.Headers = Field(default_factory=dict)
+    """For a url: each header, and the worker's variable that holds its value."""
+    secret: t.VariableName | None = None
+    """The web server's variable that holds the secret of this monitor's webhook."""
 
 
 class GateFields(EntryFields):
@@ -177,6 +196,65 @@ def _tables(value: object) -> object:
     return values.as_list(value)
 
 
+Host = Annotated[HostFields, BeforeValidator(_unchanged, json_schema_input_type=HostFields | str)]
+
+
+class SandboxFields(_Table):
+    """What a sandboxed goal's programs may reach, beyond their workspace."""
+
+    network: t.NetworkHosts = ()
+    """Each HOST or HOST:PORT that they may reach, over the proxy variables."""
+    setup_network: t.NetworkHosts = SandboxSpec().setup_network
+    """The same, for setup. "*" is any public address."""
+    read_: t.Words = Field((), alias="read")
+    """Further folders to read."""
+    write: t.Words = ()
+    """Further folders to write."""
+
+
+def _switch(value: object) -> object:
+    return value if isinstance(value, Mapping) else {} if values.flag(value) else None
+
+
+class ReviewFields(_Table):
+    """A second agent, which reads each commit before it counts."""
+
+    host: Host | None = None
+    """The reviewer: a table, or only its kind. Default: the goal's host."""
+    instructions: t.Text = ""
+    """What the reviewer is to look for."""
+    rounds: t.Times = ReviewSpec(HostSpec()).rounds
+    """Refusals of one todo before a person is asked."""
+
+
+class MetricFields(_Table):
+    """A score that each turn must improve."""
+
+    command: t.Command
+    """A command. The score is the last number that it prints."""
+    better: t.Better
+    """Which way is an improvement."""
+    target: t.Number | None = None
+    """The score that completes the goal. With none, a plateau does."""
+    min_delta: t.Number = MetricSpec("", "lower").min_delta
+    """A smaller gain is noise."""
+    patience: t.Times = MetricSpec("", "lower").patience
+    """Turns in a row with no gain that end the goal."""
+
+
+class TriggerFields(_Table):
+    """When to make a goal from this file. Give one of cron, every and label."""
+
+    cron: t.Cron | None = None
+    """A schedule: "0 2 * * *"."""
+    timezone: t.Timezone = TriggerSpec().timezone
+    """The zone of the cron line."""
+    every: t.Duration | None = None
+    """The time between runs."""
+    label: t.Word | None = None
+    """Each open issue with this label becomes a goal."""
+
+
 class GoalFields(_Table):
     """A LoopX goal: an objective, the host that works on it, its checks and its budget."""
 
@@ -184,9 +262,7 @@ class GoalFields(_Table):
     """The goal's name, in commands, paths and its branch."""
     objective: t.Text
     """What the goal is for. Every prompt has it."""
-    host: Annotated[
-        HostFields, BeforeValidator(_unchanged, json_schema_input_type=HostFields | str)
-    ]
+    host: Host
     """The program that takes the turns: a table, or only its kind."""
     workspace: t.Workspace | None = None
     """A folder, relative to this file, or a git URL. Default: a fresh folder."""
@@ -202,14 +278,36 @@ class GoalFields(_Table):
     """A command that must pass for any turn to count."""
     accept: t.Acceptance = None
     """A command that proves the goal. Absent or "human": a person accepts, at a gate."""
+    accept_in: t.AcceptIn | None = None
+    """Where accept runs. With git the default is a fresh "checkout" of the branch."""
     check_timeout: t.Duration = GoalSpec().check_timeout
     """The longest that setup, a validator or accept may take. Default: 30m."""
     protect: t.Paths = ()
     """Patterns of files that a turn may not change."""
+    protect_existing: t.Paths = ()
+    """As protect, but a turn may add files."""
+    sync: t.Flag = GoalSpec().sync
+    """Take in the base's new commits before each turn."""
+    land: t.Land = GoalSpec().land
+    """On completion: leave a "branch", "merge" it into the base, or open a "pr"."""
+    parallel: t.Slots = GoalSpec().parallel
+    """How many todos may run at once."""
+    sandbox: Annotated[
+        SandboxFields | None, BeforeValidator(_switch, json_schema_input_type=SandboxFields | bool)
+    ] = None
+    """Confine the host, setup, checks and probes: true, or a table."""
+    review: ReviewFields | None = None
+    """A second agent, which reads each commit before it counts."""
+    metric: MetricFields | None = None
+    """A score that each turn must improve."""
+    trigger: TriggerFields | None = None
+    """Makes this file a template."""
     after: t.Names = ()
     """Ids of the goals that must be complete first."""
     todos_from: t.Word | None = None
     """A Markdown checklist, read at submission."""
+    independent: t.Flag = False
+    """With parallel, the checklist's items may run in any order."""
     quota: QuotaFields = Field(default_factory=QuotaFields)
     """The goal's budget."""
     todos: Annotated[

@@ -29,24 +29,31 @@ _CAUSES = (
 def load_goal_file(path: Path | str) -> Submission:
     """Raises one BadInput that names the file, and the place and fix of every mistake."""
     file = Path(path)
-    reader = _READERS.get(file.suffix.lower())
-    if reader is None:
+    if file.suffix.lower() not in _READERS:
         raise BadInput.at(str(path), "is not a goal file. Its name must end .toml, .yaml or .json")
     text = read_text(file, limits.GOAL_BYTES)
+    return parse_goal_text(text, file.suffix, source=str(path), folder=file.absolute().parent)
+
+
+def parse_goal_text(
+    text: str, suffix: str, *, source: str, folder: Path | None = None
+) -> Submission:
+    """Read a goal file's text. `suffix` is .toml, .yaml, .yml or .json."""
     if text.lstrip().startswith("```"):
-        raise BadInput.at(str(path), "starts with a Markdown code fence. Remove the ``` lines")
+        raise BadInput.at(source, "starts with a Markdown code fence. Remove the ``` lines")
+    reader = _READERS[suffix.lower()]
     try:
         data = reader(text) if text.strip() else None
     except BadInput as error:
-        raise BadInput.of(error.mistakes, str(path)) from None
+        raise BadInput.of(error.mistakes, source) from None
     except RecursionError:
-        raise BadInput.at(str(path), TOO_DEEP) from None
+        raise BadInput.at(source, TOO_DEEP) from None
     except ValueError:
         # Python refuses to convert an integer of thousands of digits.
-        raise BadInput.at(str(path), "holds a number that is too long. Shorten it") from None
+        raise BadInput.at(source, "holds a number that is too long. Shorten it") from None
     if data is None or data == {}:
-        raise BadInput.at(str(path), "is empty. A goal needs id, objective and host")
-    return parse_goal(data, folder=file.absolute().parent, source=str(path))
+        raise BadInput.at(source, "is empty. A goal needs id, objective and host")
+    return parse_goal(data, folder=folder, source=source)
 
 
 def _read_toml(text: str) -> object:

@@ -16,27 +16,21 @@ _FIELDS_OF_KIND = {
     "python": ("callable",),
     "claude": ("command", "model", "tools", "args", "prices"),
     "codex": ("command", "model", "tools", "args", "prices"),
+    "acp": ("command", "model", "tools", "args"),
 }
 _FIELDS_OF_PLUG_IN = ("options",)
-_FIELDS_OF_ANY_KIND = ("kind", "timeout", "env")
-_REQUIRED = {"command": ("command", '"./agent.sh"'), "python": ("callable", '"module:function"')}
+_FIELDS_OF_ANY_KIND = ("kind", "timeout", "env", "meter")
+_REQUIRED = {
+    "acp": ("command", '"opencode acp"'),
+    "command": ("command", '"./agent.sh"'),
+    "python": ("callable", '"module:function"'),
+}
 _QUOTA_NAMES = {"usd": "micros", "turn_usd": "turn_micros"}
 
 
 def host_spec(host: HostFields) -> HostSpec:
-    prices = host.prices
-    return HostSpec(
-        kind=_kind(host),
-        command=host.command,
-        callable=host.callable,
-        timeout=host.timeout,
-        env=host.env,
-        model=host.model,
-        tools=host.tools,
-        args=host.args,
-        prices=Prices(prices.input, prices.output, prices.cached_input) if prices else None,
-        options=host.options,
-    )
+    prices = host.prices.record(Prices) if host.prices else None
+    return host.record(HostSpec, kind=_kind(host), prices=prices)
 
 
 def quota_spec(quota: QuotaFields) -> Quota:
@@ -47,26 +41,32 @@ def given_limits(limits: LimitFields) -> dict[str, int | float | None]:
     return {_QUOTA_NAMES.get(name, name): value for name, value in limits if limits.given(name)}
 
 
-def host_mistakes(host: HostFields, quota: QuotaFields) -> Iterator[Mistake]:
+def host_mistakes(host: HostFields, quota: QuotaFields, metered: bool) -> Iterator[Mistake]:
     kind = _kind(host)
     if problem := _kind_problem(kind):
         yield Mistake("host.kind", problem)
         return
     allowed = (*_FIELDS_OF_KIND.get(kind, _FIELDS_OF_PLUG_IN), *_FIELDS_OF_ANY_KIND)
     for name in host.given(*HostFields.names()):
-        if name not in allowed:
+        if name == "prices" and name not in allowed:
+            if not metered:
+                yield Mistake("host.prices", f"a {kind} host uses them only with meter. Add it")
+        elif name not in allowed:
             fix = "Remove it" if kind in _FIELDS_OF_KIND else "Move it under host.options"
             yield Mistake(f"host.{name}", f"is not a field of a {kind} host. {fix}, or change kind")
     if kind in _REQUIRED:
         name, example = _REQUIRED[kind]
         if not host.given(name):
             yield Mistake(f"host.{name}", f"is required for a {kind} host. Add one: {example}")
-    limits_money = quota.usd is not None or quota.turn_usd is not None
+    limits_money = not metered and (quota.usd is not None or quota.turn_usd is not None)
+    if kind == "acp" and limits_money:
+        problem = "is required with a limit on money, since an acp host reports no reliable cost"
+        yield Mistake("host.meter", f"{problem}. Set it to true, or limit turns instead")
     if kind == "codex" and limits_money and not host.given("prices"):
         yield Mistake(
             "host.prices",
             "is required with a limit on money, since Codex reports no cost. "
-            "Give input and output in dollars per million tokens, or limit tokens instead",
+            "Give input and output in dollars per million tokens, set meter, or limit tokens",
         )
 
 

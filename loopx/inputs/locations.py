@@ -10,6 +10,7 @@ from loopx.model.spec import is_git_url
 
 _GIT_SCHEMES = ("https", "http", "ssh", "git", "file", "git+ssh")
 _SHORT_GIT_URL = r"(?:\w[\w.+-]*@)?(?:\w[\w.-]*|\[[0-9A-Fa-f:]+\]):(?![-:]).+"
+_NETWORK_HOST = r"(?:\*|(?:\*\.)?[\w-]+(?:\.[\w-]+)*|\[[0-9a-f:.]+\])(?::(?P<port>\d{1,5}))?"
 _ACCESS_TOKEN = r"(?:gh[pousr]_|github_pat_|glpat-).*|\w{32,}"
 _SECRET = "holds a password or a token, which would be stored and exported. Remove it"
 
@@ -73,6 +74,14 @@ def inner_path(value: object) -> str:
     if not path:
         raise ValueError(f"{quoted(written)} is the workspace itself. Name what is inside it")
     return f"!{path}" if written.startswith("!") else path
+
+
+def network_host(value: object) -> str:
+    written = word(value).lower()
+    found = re.fullmatch(_NETWORK_HOST, written, re.ASCII)
+    if not found or not 0 < int(found["port"] or 1) < 2**16:
+        raise ValueError('expected HOST or HOST:PORT, such as "example.com" or "*.example.org:443"')
+    return written
 
 
 def absolute(path: str, folder: Path | None) -> str | None:

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypeVar
 
+from msgspec import Struct
 from pydantic import (
     BaseModel,
     ConfigDict,
@@ -17,9 +18,11 @@ from pydantic import (
 from loopx.errors import Mistake
 from loopx.model.text import one_line
 
+REQUIRED = "is required. Add it"
 _MOST_FIELDS = 100
 _MOST_MISTAKES = 200
 _SALVAGE = "salvage"
+_Record = TypeVar("_Record", bound=Struct)
 
 
 def _as_written(schema: dict[str, Any]) -> None:
@@ -68,6 +71,12 @@ class Section(BaseModel):
     def given(self, *names: str) -> list[str]:
         """Those of the fields that were written, rightly or wrongly."""
         return [name for name in names if name in self.model_fields_set]
+
+    def record(self, record: type[_Record], /, **worked_out: object) -> _Record:
+        """Build the stored record that has these fields. It supplies the defaults."""
+        fields = {name.removesuffix("_"): value for name, value in self if self.given(name)}
+        names = fields.keys() & record.__struct_fields__
+        return record(**{name: fields[name] for name in names} | worked_out)
 
     @model_validator(mode="before")
     @classmethod
@@ -179,7 +188,7 @@ def _mistakes_in(error: ValidationError) -> list[Mistake]:
         if found["type"] == "extra_forbidden":
             problem = found["input"]
         elif found["type"] == "missing":
-            problem = "is required. Add it"
+            problem = REQUIRED
         else:
             problem = found["msg"].removeprefix("Value error, ")
         mistakes.append(Mistake("".join(steps).removeprefix("."), problem))

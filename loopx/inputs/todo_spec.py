@@ -13,24 +13,15 @@ _PROBES = ("command", "url", "file")
 
 
 def work_spec(todo: TodoFields) -> TodoSpec:
-    return TodoSpec(
-        id=todo.id or _derived_id(todo.text),
-        text=todo.text,
-        priority=todo.priority,
-        after=todo.after,
-        validate=todo.validate_,
-        needs=todo.needs,
-        fallback=todo.fallback,
-    )
+    return todo.record(TodoSpec, id=todo.id or _derived_id(todo.text))
 
 
 def gate_spec(gate: GateFields) -> TodoSpec:
-    return TodoSpec(
+    return gate.record(
+        TodoSpec,
         id=gate.id or _derived_id(gate.text),
         text=gate.text or f"Approve {gate.id}?",
         kind=TodoKind.GATE,
-        priority=gate.priority,
-        after=gate.after,
     )
 
 
@@ -39,22 +30,16 @@ def monitor_spec(monitor: MonitorFields) -> TodoSpec:
     mode = _mode(monitor)
     verb = "Wait for" if mode is MonitorMode.WAIT else "Watch"
     text = monitor.on_change or monitor.text
-    return TodoSpec(
+    return monitor.record(
+        TodoSpec,
         # Two probes may well share a text, so the probe is part of what names a monitor.
         id=monitor.id or _derived_id(f"{text or ''} {probe}".strip()),
         text=text or f"{verb} {one_line(probe or monitor.id or '')}",
         kind=TodoKind.MONITOR,
-        priority=monitor.priority,
-        after=monitor.after,
-        monitor=MonitorSpec(
+        monitor=monitor.record(
+            MonitorSpec,
             mode=mode,
-            command=monitor.command,
-            url=monitor.url,
-            file=monitor.file,
             every=monitor.every or (_DEFAULT_INTERVAL if probe and not monitor.cron else None),
-            cron=monitor.cron,
-            timezone=monitor.timezone,
-            timeout=monitor.timeout,
             expires_after=monitor.expires.after,
             expires_at=monitor.expires.at,
         ),
@@ -81,6 +66,9 @@ def monitor_mistakes(monitor: MonitorFields) -> Iterator[Mistake]:
         yield Mistake(schedules[0], "has no probe to run. Add command, url or file")
     if monitor.given("timezone") and not monitor.given("cron"):
         yield Mistake("timezone", "applies only to a cron line. Add cron, or remove it")
+    if not monitor.given("url"):
+        for name in monitor.given("expect", "headers"):
+            yield Mistake(name, "applies only to a url. Add url, or remove it")
     if monitor.given("on_change") and monitor.watch_only:
         yield Mistake("watch_only", "adds no todos, but on_change does. Keep one")
     if not monitor.given("id", "text", "on_change", *_PROBES):

@@ -117,13 +117,27 @@ def function(value: object) -> str:
     return written
 
 
-def variable(value: object) -> str:
-    written = word(value)
-    if not re.fullmatch("[A-Za-z_][A-Za-z0-9_]*", written):
+def variable_name(value: object) -> str:
+    if not re.fullmatch("[A-Za-z_][A-Za-z0-9_]*", written := word(value)):
         raise ValueError('expected one name, such as "GH_TOKEN". The value comes from the worker')
+    return written
+
+
+def variable(value: object) -> str:
+    """The name of a variable whose value may leave the worker."""
+    written = variable_name(value)
     if written.upper().startswith("LOOPX_"):
         raise ValueError(f"{quoted(written)} is the fleet's own, and no host may see it. Remove it")
     return written
+
+
+def headers(value: object) -> dict[str, str]:
+    if not isinstance(value, Mapping):
+        raise ValueError('expected a table of variables, such as { Authorization = "CI_TOKEN" }')
+    for header in value:
+        if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", word(header), re.ASCII):
+            raise ValueError(f'{quoted(word(header))} is not a header. Write one such as "Accept"')
+    return {word(header): variable(name) for header, name in value.items()}
 
 
 def capability(value: object) -> str:
@@ -133,11 +147,28 @@ def capability(value: object) -> str:
     return written
 
 
-def isolation(value: object) -> str:
-    written = word(value).lower()
-    if written not in ("worktree", "none"):
-        raise ValueError(f'{quoted(written)} is no kind of isolation. Write "worktree" or "none"')
-    return written
+def one_of(choices: tuple[str, ...], value: object) -> str:
+    if _keyword(value) not in choices:
+        written = quoted(value) if isinstance(value, str) else kind_of(value)
+        *others, last = map(quoted, choices)
+        raise ValueError(f"cannot be {written}. Write {', '.join(others)} or {last}")
+    return _keyword(value)
+
+
+def whole_number(most: int, value: object) -> int:
+    if re.fullmatch("[0-9]{1,9}", _keyword(value)):
+        value = int(_keyword(value))
+    if type(value) is not int or not 1 <= value <= most:
+        raise ValueError(f"must be a whole number from 1 to {most:,}")
+    return value
+
+
+def number(value: object) -> float:
+    if re.fullmatch(r"[+-]?(\d[\d_]*+\.?\d*+|\.\d+)(e[+-]?\d+)?", _keyword(value)):
+        value = float(_keyword(value).replace("_", ""))
+    if isinstance(value, bool) or not isinstance(value, int | float) or not abs(value) < 1e300:
+        raise ValueError("must be a number, such as 0 or 92.5, with no unit")
+    return float(value)
 
 
 def flag(value: object) -> bool:

@@ -7,6 +7,7 @@ ID_LENGTH = 100
 GOAL_BYTES = 8 * MB
 NESTING = 20
 TODOS = 10_000
+PARALLEL = 64
 LINKS = 500_000
 """Pairs of a todo and another that it waits for."""
 TEXT_BYTES = 256 * KB

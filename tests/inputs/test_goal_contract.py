@@ -8,7 +8,17 @@ from loopx.inputs.commands import parse_limits, parse_message, parse_name, parse
 from loopx.inputs.goal import parse_goal
 from loopx.model import limits
 from loopx.model.budget import Quota
-from loopx.model.spec import GoalSpec, HostSpec, Prices, Submission, TodoSpec
+from loopx.model.spec import (
+    GoalSpec,
+    HostSpec,
+    MetricSpec,
+    Prices,
+    ReviewSpec,
+    SandboxSpec,
+    Submission,
+    TodoSpec,
+    TriggerSpec,
+)
 from loopx.model.text import id_for_text
 
 SMALLEST = {"id": "g", "objective": "Do it", "host": "claude"}
@@ -190,3 +200,69 @@ def test_other_actions_take_what_a_goal_file_would():
 def test_other_actions_name_the_field_that_they_refuse(parse, field):
     with pytest.raises(BadInput, match=f"^{field}: "):
         parse()
+
+
+GIT = {"workspace": "/repo"}
+METRIC = {"command": "./count", "better": "lower"}
+
+
+def test_the_branchs_fields_and_the_tables_reach_their_records():
+    spec = goal(
+        **GIT,
+        host={"kind": "ACP", "command": "agent", "meter": "yes"},
+        quota={"usd": 5},
+        accept_in="Workspace",
+        protect_existing="tests/**",
+        sync=True,
+        land="PR",
+        parallel="4",
+        sandbox={"network": "*.Example.org:443", "read": ["~/.cargo"], "write": "/a/../b"},
+        review={"host": "codex", "rounds": 2},
+        metric=METRIC | {"target": "-1.5"},
+    ).spec
+    assert spec.host == HostSpec("acp", "agent", meter=True)
+    assert (spec.accept_in, spec.protect_existing) == ("workspace", ("tests/**",))
+    assert (spec.sync, spec.land, spec.parallel) == (True, "pr", 4)
+    assert spec.sandbox == SandboxSpec(("*.example.org:443",), ("*",), ("~/.cargo",), ("/b",))
+    assert spec.review == ReviewSpec(HostSpec("codex", meter=True), rounds=2)
+    assert spec.metric == MetricSpec("./count", "lower", target=-1.5)
+
+
+@pytest.mark.parametrize(
+    ("written", "read"), [(True, SandboxSpec()), ({}, SandboxSpec()), ("off", None)]
+)
+def test_a_sandbox_is_a_switch_or_a_table(written, read):
+    assert goal(sandbox=written).spec.sandbox == read
+
+
+def test_a_trigger_makes_a_template_and_a_label_needs_no_objective():
+    assert goal(trigger={"every": "6h"}).trigger == TriggerSpec(every=21_600_000)
+    assert goal(**GIT, objective=None, trigger={"label": "loopx"}).trigger.label == "loopx"
+
+
+@pytest.mark.parametrize(
+    ("fields", "place"),
+    [
+        ({"sync": True}, "sync"),
+        (GIT | {"isolation": "none", "parallel": 2}, "parallel"),
+        (GIT | {"parallel": True}, "parallel"),
+        (GIT | {"land": True}, "land"),
+        ({"host": "acp"}, "host.command"),
+        ({"host": {"kind": "acp", "command": "a"}, "quota": {"usd": 1}}, "host.meter"),
+        ({"host": {"command": "a", "prices": {"input": 1, "output": 1}}}, "host.prices"),
+        ({"review": {"host": "codex"}, "quota": {"usd": 1}}, "review.host.prices"),
+        ({"sandbox": True, "host": {"callable": "a:b"}}, "host"),
+        ({"sandbox": {"network": ["https://example.org"]}}, "sandbox.network[0]"),
+        ({"sandbox": {"read": ["data"]}}, "sandbox.read"),
+        ({"metric": {"command": "a"}}, "metric.better"),
+        ({"metric": METRIC | {"target": "nan"}}, "metric.target"),
+        ({"metric": METRIC, "accept": "human"}, "accept"),
+        ({"trigger": {}}, "trigger"),
+        ({"trigger": {"every": "1h", "cron": "0 2 * * *"}}, "trigger.every"),
+        ({"trigger": {"every": "1h"}, "objective": None}, "objective"),
+        ({"monitors": [{"command": "a", "expect": "ok"}]}, "monitors[0].expect"),
+        ({"monitors": [{"url": "http://a", "headers": {"A": "Bearer x"}}]}, "monitors[0].headers"),
+    ],
+)
+def test_fields_that_cannot_work_together_are_refused(fields, place):
+    assert set(mistakes(**fields)) == {place}
