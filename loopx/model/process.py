@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from enum import StrEnum
 from pathlib import Path
-from typing import Literal, Protocol
+from typing import Protocol
 
 from msgspec import Struct
 
@@ -39,21 +39,6 @@ class Finished(Struct, frozen=True):
         return self.ending is Ending.EXITED and self.code == 0
 
 
-class Needs(Struct, frozen=True):
-    """What a host needs of a sandbox and a meter. A host gives it from `needs(spec, env)`."""
-
-    programs: tuple[str, ...] = ()
-    """Programs whose installations must be shown, beyond `host.command` and those on PATH."""
-    read: tuple[Path, ...] = ()
-    """Further files and folders that it reads, such as the program's managed settings."""
-    network: tuple[str, ...] = ()
-    """Its model service and sign-in, as HOST or HOST:PORT. Closed to a metered host."""
-    logins: tuple[Path, ...] = ()
-    """JSON files, lent by name to `HostCall.state_folder`. A metered host gets none."""
-    api: Literal["anthropic", "openai"] | None = None
-    """Whose key the meter must hold for it. None: either will do."""
-
-
 class Runner(Protocol):
     """Runs programs for as long as a lease lasts, and no longer."""
 
@@ -77,7 +62,7 @@ class Runner(Protocol):
         cwd: Path,
         env: Mapping[str, str],
         timeout: Millis,
-        stdin: bytes = b"",
+        stdin: bytes | int = b"",
         on_stdout: Callable[[bytes], None] | None = None,
         on_stderr: Callable[[bytes], None] | None = None,
         on_wait: Callable[[], None] | None = None,
@@ -90,7 +75,7 @@ class Runner(Protocol):
             cwd: The folder that it starts in.
             env: Its whole environment. Nothing of the worker's is added.
             timeout: After this many milliseconds it gets SIGINT, then SIGTERM, then SIGKILL.
-            stdin: Its standard input, which is then closed.
+            stdin: Its whole standard input, or a descriptor to read that the caller closes.
             on_stdout: Takes each chunk of its output. All callbacks are called in this thread.
             on_stderr: The same for its errors. One callback for both keeps their order.
             on_wait: Called about four times a second while it runs.

@@ -53,27 +53,27 @@ def redact(text: str) -> str:
 
 
 class Redactor:
-    """Redacts a stream. It holds back only an ending that could be the start of a secret."""
+    """Redacts a stream. It delays only an ending that could be the start of a secret."""
 
     def __init__(self) -> None:
         self._secrets = secret_values()
-        self._held = b""
+        self._pending = b""
 
     def feed(self, chunk: bytes) -> bytes:
-        data = self._held + chunk
+        data = self._pending + chunk
         cut = min((_unfinished_at(secret, data) for secret in self._secrets), default=len(data))
         while (earlier := self._start_of_secret_across(cut, data)) < cut:
             cut = earlier
         if len(data) - cut > 4 * len(self._secrets[0] if self._secrets else b""):
-            # Secrets that overlap without end must not be held without end.
+            # Secrets that overlap without end must not be kept without end.
             data = self._redacted(data)
             cut = max(0, len(data) - len(self._secrets[0]))
-        self._held = data[cut:]
+        self._pending = data[cut:]
         return self._redacted(data[:cut])
 
     def flush(self) -> bytes:
-        held, self._held = self._held, b""
-        return self._redacted(held)
+        rest, self._pending = self._pending, b""
+        return self._redacted(rest)
 
     def _start_of_secret_across(self, cut: int, data: bytes) -> int:
         starts = (

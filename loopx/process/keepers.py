@@ -3,6 +3,7 @@
 import atexit
 import os
 import resource
+import select
 import signal
 import socket
 import subprocess
@@ -67,11 +68,16 @@ class _Supervisor:
         ours, theirs = socket.socketpair()
         keeper = KeeperLink(ours)
         try:
-            with theirs:
-                theirs.setblocking(True)
-                socket.send_fds(self.requests, [supervisor.JOB], [theirs.fileno(), *streams])
+            theirs.setblocking(True)
+            socket.send_fds(self.requests, [supervisor.JOB], [theirs.fileno(), *streams])
+            # macOS can collect a socket that is closed in flight, so ours stays open until the
+            # answer. The supervisor never writes to `requests`: that is readable once it is dead.
+            answers = select.poll()
+            for end in (ours, self.requests):
+                answers.register(end, select.POLLIN)
+            answered = ours.fileno() in dict(answers.poll(_PATIENCE_SECONDS * 1000))
             ours.settimeout(_PATIENCE_SECONDS)
-            kind, number = keeper.receive()
+            kind, number = keeper.receive() if answered else (supervisor.ABANDONED, 0)
             if kind == supervisor.NOT_STARTED:
                 raise OSError(number, os.strerror(number))
             if kind != supervisor.READY:
@@ -79,6 +85,8 @@ class _Supervisor:
         except BaseException:
             ours.close()
             raise
+        finally:
+            theirs.close()
         keeper.pid = number
         return keeper
 
@@ -98,7 +106,7 @@ _current: _Supervisor | None = None
 
 
 def new_keeper(streams: Sequence[int]) -> KeeperLink:
-    """A keeper that waits for its job, and has `streams` as the program's three standard ones."""
+    """A keeper that waits for its job, and has `streams` as the program's first descriptors."""
     first = _live_supervisor()
     try:
         return first.fork_keeper(streams)

@@ -16,8 +16,9 @@ _LARGEST_PIPE = 1 * MB
 
 
 class Pipes:
-    def __init__(self, stdin: bytes, on_stdout: Reader, on_stderr: Reader) -> None:
-        self._unsent = memoryview(stdin)
+    def __init__(self, stdin: bytes | int, on_stdout: Reader, on_stderr: Reader) -> None:
+        self._stdin = stdin if isinstance(stdin, int) else None
+        self._unsent = memoryview(b"" if isinstance(stdin, int) else stdin)
         self._on_stdout, self._on_stderr = on_stdout, on_stderr
         self._readers: dict[int, Reader] = {}
         self._ours: set[int] = set()
@@ -31,8 +32,9 @@ class Pipes:
 
     def open(self) -> tuple[int, int, int]:
         """The program's ends. Streams with one reader share a pipe, which keeps their order."""
-        stdin, writer = os.pipe()
-        self._adopt(writer, select.POLLOUT, theirs=stdin)
+        if (stdin := self._stdin) is None:
+            stdin, writer = os.pipe()
+            self._adopt(writer, select.POLLOUT, theirs=stdin)
         stdout = self._open_output(self._on_stdout)
         if self._on_stderr == self._on_stdout:
             return stdin, stdout, stdout

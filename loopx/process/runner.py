@@ -69,18 +69,20 @@ class LeasedRunner:
         cwd: Path,
         env: Mapping[str, str],
         timeout: Millis,
-        stdin: bytes = b"",
+        stdin: bytes | int = b"",
         on_stdout: Callable[[bytes], None] | None = None,
         on_stderr: Callable[[bytes], None] | None = None,
         on_wait: Callable[[], None] | None = None,
         stoppable: bool = True,
+        channel: int | None = None,
     ) -> Finished:
+        """As `Runner.run`. A `channel` is given to the program as its descriptor 3."""
         if self._must_end(stoppable):
             return Finished(Ending.STOPPED)
         argv = ("/bin/sh", "-c", command) if isinstance(command, str) else command
         with closing(Pipes(stdin, on_stdout, on_stderr)) as pipes:
             try:
-                keeper = self._start(argv, cwd, env, timeout, pipes)
+                keeper = self._start(argv, cwd, env, timeout, pipes, channel)
             except (OSError, ValueError) as error:
                 return _not_started(argv, cwd, getattr(error, "strerror", None) or str(error))
             with self._tracking(keeper, stoppable):
@@ -102,9 +104,10 @@ class LeasedRunner:
         env: Mapping[str, str],
         timeout: Millis,
         pipes: Pipes,
+        channel: int | None,
     ) -> KeeperLink:
         program = _encoded(argv, env, cwd)
-        keeper = new_keeper(pipes.open())
+        keeper = new_keeper([*pipes.open(), *([] if channel is None else [channel])])
         try:
             pipes.close_programs_ends()
             keeper.start(marshal.dumps((*program, timeout, self.deadline)))

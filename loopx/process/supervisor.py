@@ -6,7 +6,7 @@ worker to end that tree on time. Should a keeper be killed, the supervisor adopt
 it.
 
 This file runs as a script with the standard library alone, which keeps each keeper small.
-Only Linux lets a process adopt orphans. Elsewhere a keeper ends the program's process group.
+Only Linux lets a process adopt orphans. Elsewhere a keeper walks the tree of processes.
 """
 
 import errno
@@ -36,6 +36,7 @@ EXITED, TIMED_OUT, STOPPED, EXPIRED, ABANDONED = b"X", b"T", b"S", b"E", b"A"
 SIGNAL_GRACE = 400
 """Milliseconds from SIGINT to SIGTERM, and from SIGTERM to the kill."""
 
+_WALK_INTERVAL = 500
 _LINUX = sys.platform == "linux"
 _CLOCK: int = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)
 _PR_SET_CHILD_SUBREAPER = 36
@@ -57,6 +58,8 @@ class Keeper:
             self.poller.register(fd, select.POLLIN)
         self.deadline = self.program = 0
         self.code: int | None = None
+        self.groups: set[int] = set()
+        """Where orphans cannot be adopted: the process groups seen in the program's tree."""
         self.has_children = True
         self.stop_asked = self.abandoned = False
 
@@ -81,6 +84,7 @@ class Keeper:
         os.write(self.worker, MESSAGE.pack(ending, code))
 
     def _watch(self, times_out_at: int) -> bytes:
+        next_walk = now() + _WALK_INTERVAL
         while self.code is None:
             if ending := self._cut_off():
                 return ending
@@ -88,6 +92,9 @@ class Keeper:
                 ending = STOPPED if self.stop_asked else TIMED_OUT
                 self._ask_to_end()
                 return ending
+            if now() >= next_walk:  # Each walk ends a child, which wakes `_listen`.
+                self._walk_tree()
+                next_walk = now() + _WALK_INTERVAL
             self._listen(until=times_out_at)
         return EXITED
 
@@ -98,6 +105,7 @@ class Keeper:
 
     def _ask_to_end(self) -> None:
         for request in (signal.SIGINT, signal.SIGTERM):
+            self._walk_tree()
             with suppress(OSError):
                 os.killpg(self.program, request)
             patience = now() + SIGNAL_GRACE
@@ -137,9 +145,16 @@ class Keeper:
         except ChildProcessError:
             self.has_children = False
 
+    def _walk_tree(self) -> None:
+        """Note the groups of the program's descendants, while their parents still lead to them."""
+        if not _LINUX:
+            self.groups = _groups_below({self.program, *self.groups})
+
     def _kill_tree(self) -> None:
-        with suppress(OSError):
-            os.killpg(self.program, signal.SIGKILL)
+        self._walk_tree()
+        for group in (self.program, *self.groups):
+            with suppress(OSError):
+                os.killpg(group, signal.SIGKILL)
         while self.has_children and _kill_children():
             os.read(self.child_exits, 4096)
             self._reap()
@@ -156,7 +171,7 @@ class Supervisor:
         # A keeper's socket stays open here too, so that the worker hears of a killed keeper
         # only once its tree is gone.
         self.keepers: dict[int, int] = {}
-        self.bereaved: list[int] = []
+        self.orphaned: list[int] = []
 
     def serve(self) -> None:
         self.adopt_orphans()
@@ -174,8 +189,8 @@ class Supervisor:
             self._reap()
 
     def _take_request(self) -> bool:
-        request, fds, _, _ = socket.recv_fds(self.requests, 1, 4)
-        if len(fds) == 4:
+        request, fds, _, _ = socket.recv_fds(self.requests, 1, 5)
+        if len(fds) >= 4:
             try:
                 if (pid := os.fork()) == 0:
                     self._become_keeper(fds[0], fds[1:])
@@ -190,15 +205,16 @@ class Supervisor:
     def _become_keeper(self, worker: int, streams: list[int]) -> None:
         status = 1
         try:
+            os.close(3)
             for number, fd in enumerate(streams):
                 os.dup2(fd, number)
-            os.dup2(self.lifeline[0], 3, inheritable=False)  # Lower than any received fd.
-            os.dup2(worker, 4, inheritable=False)
-            os.closerange(5, max(worker, *streams, *self.keepers.values(), *self.bereaved) + 1)
+            os.dup2(self.lifeline[0], 4, inheritable=False)  # Lower than any received fd.
+            os.dup2(worker, 5, inheritable=False)
+            os.closerange(6, max(worker, *streams, *self.keepers.values(), *self.orphaned) + 1)
             _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
             resource.setrlimit(resource.RLIMIT_NOFILE, (self.host_file_limit, hard))
             self.adopt_orphans()
-            Keeper(worker=4, supervisor=3, child_exits=_pipe_of_child_exits()[0]).keep()
+            Keeper(worker=5, supervisor=4, child_exits=_pipe_of_child_exits()[0]).keep()
             status = 0
         except (EOFError, ConnectionError):
             pass  # The worker has gone.
@@ -214,12 +230,12 @@ class Supervisor:
                 if (fd := self.keepers.pop(child[0], None)) is None:
                     continue
                 if child[1]:
-                    self.bereaved.append(fd)
+                    self.orphaned.append(fd)
                 else:
                     os.close(fd)
-        if self.bereaved and not _kill_children(spare=self.keepers):
-            while self.bereaved:
-                os.close(self.bereaved.pop())
+        if self.orphaned and not _kill_children(spare=self.keepers):
+            while self.orphaned:
+                os.close(self.orphaned.pop())
 
 
 def _spawn(argv: list[bytes], env: dict[bytes, bytes], cwd: bytes) -> int:
@@ -261,6 +277,27 @@ def _kill_children(spare: Container[int] = ()) -> bool:
                 os.kill(pid, signal.SIGKILL)
                 killed = True
     return killed
+
+
+def _groups_below(groups: set[int]) -> set[int]:
+    """Those of the process groups that still exist, and the groups of all their descendants."""
+    import subprocess
+
+    columns = ["/bin/ps", "-A", "-o", "pid=", "-o", "ppid=", "-o", "pgid="]
+    try:
+        listing = subprocess.check_output(columns, stdin=subprocess.DEVNULL)
+    except (OSError, subprocess.CalledProcessError):
+        return groups
+    table = [tuple(map(int, line.split())) for line in listing.splitlines()]
+    found: dict[int, int] = {}
+    while more := {
+        pid: group
+        for pid, parent, group in table
+        if pid not in found and (parent in found or group in groups)
+    }:
+        found |= more
+        groups = groups | set(more.values())
+    return set(found.values())
 
 
 def _children() -> list[int]:

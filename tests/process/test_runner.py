@@ -9,7 +9,7 @@ import pytest
 from loopx.errors import LeaseLost
 from loopx.model.limits import MB
 from loopx.model.process import Ending, Finished, StopReason
-from loopx.process import supervisor as runner_module
+from loopx.process import runner as runner_module
 from loopx.process.runner import LeasedRunner, now
 from tests.hosts.support import ENV, ESCAPES, LONG, survivors, wait_until
 
