@@ -24,6 +24,8 @@ class Settings(Struct, frozen=True, kw_only=True):
     capabilities: tuple[str, ...] = ()
     module_path: tuple[str, ...] = ()
     """Folders where a worker looks last for the functions that goals name."""
+    site: str = ""
+    """Sets this worker apart from others on the same machine and home."""
     monitor_slots: int = 64
     stall_misses: int = 3
     stall_turns: int = 10
@@ -194,6 +196,7 @@ _PARSERS: dict[str, Callable[[str], object]] = {
     "shutdown_grace": parse_duration,
     "capabilities": _names,
     "module_path": _folders,
+    "site": str,
     "monitor_slots": _positive,
     "stall_misses": _positive,
     "stall_turns": _positive,

@@ -46,7 +46,7 @@ class Fetcher(threading.Thread):
                 self._outages.succeeded()
 
     def _fetch(self, count: int) -> None:
-        self._queues.rotate()  # Redis prefers the first, and neither queue may starve.
+        self._queues.rotate()  # Redis prefers the first, and no queue may starve.
         popped = self._client.blmpop(
             WAIT_SECONDS, len(self._queues), *self._queues, direction="RIGHT", count=count
         )

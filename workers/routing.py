@@ -5,7 +5,7 @@ from typing import Any
 from celery import Task
 
 from loopx.settings import Settings
-from loopx.state.sites import site_id
+from loopx.state import alarms
 
 CONTROL, TICKS, TURNS, MONITORS = "control", "ticks", "turns", "monitors"
 HINT_LANES = (TICKS, TURNS, MONITORS)
@@ -13,9 +13,8 @@ HINT_LANES = (TICKS, TURNS, MONITORS)
 
 
 def queue_names(settings: Settings) -> list[str]:
-    site = site_id(settings)
-    names = (CONTROL, *HINT_LANES, f"{TURNS}.{site}", f"{MONITORS}.{site}")
-    return [settings.queue(name) for name in names]
+    hinted = [*alarms.queues(settings, TURNS), *alarms.queues(settings, MONITORS)]
+    return [settings.queue(CONTROL), settings.queue(TICKS), *hinted]
 
 
 def lane_of_queue(queue: str) -> str:

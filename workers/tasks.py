@@ -16,8 +16,23 @@ from loopx.state.fleet import BEAT_STAMP
 from .lifecycle import runtime
 
 
-def turn(goal_id: str, tried: Sequence[str] = ()) -> dict[str, Any]:
+def turn(goal_id: str, lease: str | None = None, tried: Sequence[str] = ()) -> dict[str, Any]:
+    """`lease` is the key of a turn whose lease has run out, for a goal that runs several."""
+    if lease:
+        return dispatch(runtime(), arguments.an_id(goal_id), tried, lease=lease)
     return dispatch(runtime(), arguments.an_id(goal_id), tried)
+
+
+def forge(goal_id: str, tried: Sequence[str] = ()) -> None:
+    from loopx.service.forge.visit import visit
+
+    visit(runtime(), arguments.an_id(goal_id), tried)
+
+
+def trigger(trigger_id: str, tried: Sequence[str] = ()) -> None:
+    from loopx.service.triggers import fire
+
+    fire(runtime(), arguments.an_id(trigger_id, "trigger_id"), tried)
 
 
 def notice(notice_id: str) -> None:
@@ -43,6 +58,8 @@ def due_monitors() -> None:
 app.task(turn, name="loopx.turn", lane="turns", throws=(LoopXError,))
 # Without events, so that Flower's list is left to turns and commands.
 app.task(notice, name="loopx.notice", lane="monitors", send_events=False)
-app.task(poll, name="loopx.poll", lane="monitors", send_events=False, throws=(LoopXError,))
+for _task in (poll, forge, trigger):
+    _name = f"loopx.{_task.__name__}"
+    app.task(_task, name=_name, lane="monitors", send_events=False, throws=(LoopXError,))
 app.task(heartbeat, name="loopx.tick.heartbeat", send_events=False)
 app.task(due_monitors, name="loopx.tick.due_monitors", send_events=False)

@@ -24,6 +24,12 @@ class Keys:
         """Hash: an alarm that has rung, to the queue that its hint went to."""
         self.lanes = f"{prefix}lanes"
         """Set: the queues that have such alarms."""
+        self.due_v2 = f"{self.due}:v2"
+        self.due_monitors_v2 = f"{self.due_monitors}:v2"
+        self.lanes_v2 = f"{self.lanes}:v2"
+        """The same three, for the alarms that only a worker of format 2 can serve."""
+        self.preferred = f"{prefix}preferred"
+        """Hash: a goal, to the site that gets its hints for as long as that site lives."""
         self.workers = f"{prefix}workers"
         """Hash: each worker's description, by name."""
         self.alive = f"{prefix}alive"
@@ -31,7 +37,7 @@ class Keys:
         self.sites = f"{prefix}sites"
         """Sorted set: the same for sites."""
         self.fleet = f"{prefix}fleet"
-        """Hash: the times of the last ticks, and how often a worker has joined."""
+        """Hash: the times of the last ticks, how often a worker has joined, and the primary."""
         self.counters = f"{prefix}counters"
         """Hash: totals for the metrics."""
         self.outbox = f"{prefix}outbox"
@@ -86,6 +92,10 @@ class Keys:
     def preferences(self, scope: str) -> str:
         """Hash, by preference id."""
         return f"{self.prefix}preferences:{scope}"
+
+    def forge(self, name: str) -> str:
+        """What workers share about the forge: cached answers, pauses, locks and watches."""
+        return f"{self.prefix}forge:{name}"
 
     def for_lua(self) -> dict[str, str]:
         """Whole keys, and the start of each key that ends in a name."""

@@ -1,9 +1,12 @@
-"""A worker's runtime in the fleet: its entry in the roster, and the leases that it holds."""
+"""What a worker keeps while it runs: its entry in the roster, and the leases of its turns."""
 
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
+
+from msgspec.structs import replace
 
 from loopx.errors import Unavailable
 from loopx.model.fleet import Worker
@@ -12,6 +15,7 @@ from loopx.model.process import StopReason
 from loopx.model.units import SECOND, Millis
 from loopx.process import supervisor
 from loopx.service.worker.running import RunningTurn
+from loopx.state.alarms import TICK_STAMPS
 from loopx.state.codec import encode
 from loopx.state.fleet import BEAT_STAMP
 from loopx.state.ledger import Ledger
@@ -25,7 +29,7 @@ _HEAD_START_SECONDS = 1.0
 class Runtime:
     def __init__(self, ledger: Ledger, name: str, slots: int) -> None:
         self.ledger, self.store, self.settings = ledger, ledger.store, ledger.store.settings
-        self.me = Worker(name, site_id(self.settings), self.settings.capabilities, slots)
+        self.me = Worker(name, site_id(self.settings), self.settings.capabilities, slots, format=2)
         self.leaving = threading.Event()
         """Set at shutdown: nothing new is claimed."""
         self.out_of_grace = threading.Event()
@@ -66,24 +70,28 @@ class Runtime:
             del self._running_turns[running.turn.key]
 
     def pulse(self) -> Millis | None:
-        """Renew every lease, and say that this worker lives. Returns the age of beat's tick."""
-        batch = Batch().do("even_if_full").read("HGET", self.store.keys.fleet, BEAT_STAMP)
+        """Renew every lease, and say that this worker lives. Returns how long ago beat ticked.
+
+        A tick that went to a worker of an older format has missed some alarms, and does not count.
+        """
+        batch = Batch().do("even_if_full")
+        batch.read("HMGET", self.store.keys.fleet, BEAT_STAMP, *TICK_STAMPS.values())
         running_turns, me = self.running_turns, self.me
         if self.leaving.is_set():
             batch.write("ZREM", self.store.keys.alive, me.name)
             batch.write("HDEL", self.store.keys.workers, me.name)
         else:
-            description = Worker(me.name, me.site, me.capabilities, me.slots, len(running_turns))
+            description = replace(me, busy=len(running_turns))
             lasts = max(self.settings.lease_ttl, _SHORTEST_LISTING)
             batch.do("present", me.name, me.site, lasts, encode(description))
         try:
-            (beat_at,) = self._renew(batch, running_turns, lambda: False)
+            (stamps,) = self._renew(batch, running_turns, lambda: False)
         except Unavailable:
             self._back_at = None
             raise
         if self._back_at is None:
             self._back_at = time.monotonic()
-        return None if beat_at is None else self.store.now() - int(beat_at)
+        return None if None in stamps else self.store.now() - min(map(int, stamps))
 
     def mark_started(self, running: RunningTurn) -> None:
         """From here on, the turn is charged even if this worker is lost."""
@@ -107,7 +115,7 @@ class Runtime:
         patience: Patience,
         *,
         starting: bool = False,
-    ) -> list[bytes | None]:
+    ) -> list[Any]:
         """Returns the results of the batch's own reads."""
         ttl = self.settings.lease_ttl
         for running in running_turns:

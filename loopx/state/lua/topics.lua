@@ -94,15 +94,21 @@ function write.wait(goal, served_at, wants, topics)
   end
 end
 
-function write.tick(index)
-  local alarms = redis.call('ZRANGEBYSCORE', index, 0, NOW, 'LIMIT', 0, BATCH)
-  for _, alarm in ipairs(alarms) do
-    if kind_of(alarm).task then
-      ring(alarm)
-    else
+-- Rings the alarms of a lane that are due. Returns 1 if there may be more.
+function write.tick(name)
+  local lane, more = name == 'turns' and TURNS or MONITORS, 0
+  take_back(lane.due[1])
+  for _, index in ipairs(lane.due) do
+    local alarms = redis.call('ZRANGEBYSCORE', index, 0, NOW, 'LIMIT', 0, BATCH)
+    for _, alarm in ipairs(alarms) do
       redis.call('ZREM', index, alarm)
-      wake_topic(alarm)
+      if kind_of(alarm).task then
+        ring(alarm)
+      else
+        wake_topic(alarm)
+      end
     end
+    more = #alarms == BATCH and 1 or more
   end
-  return #alarms == BATCH and 1 or 0
+  return more
 end
