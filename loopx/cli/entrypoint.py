@@ -10,13 +10,13 @@ from contextlib import closing
 
 from loopx.cli.call import BAD_INPUT, FAILED, Answer, Call, killed_by
 from loopx.cli.grammar import COMMANDS, GROUPS
-from loopx.cli.output import print_json, say, warn
 from loopx.cli.parser import build_parser, parse, wants_json
+from loopx.cli.render.output import print_json, say, warn
 from loopx.errors import BadInput, LoopXError
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Returns the exit status."""
+    """Run one command, and return its exit status."""
     for name in ("stdout", "stderr"):
         if (stream := getattr(sys, name)) is None:  # Closed by the shell.
             setattr(sys, name, open(os.devnull, "w"))  # noqa: SIM115
@@ -36,14 +36,13 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _respond(argv: list[str]) -> int:
-    parser = build_parser(COMMANDS, GROUPS)
     if "_ARGCOMPLETE" in os.environ:
-        from loopx.cli.completion import complete
+        from loopx.cli.commands.completion import complete
 
-        complete(parser)
+        complete(build_parser(COMMANDS, GROUPS))
     as_json = wants_json(argv)
     try:
-        args = parse(parser, argv)
+        args = parse(build_parser(COMMANDS, GROUPS, only=argv), argv)
         if args is None:
             sys.stdout.flush()
             return 0
@@ -62,9 +61,11 @@ def _respond(argv: list[str]) -> int:
 
 
 def _handle(call: Call) -> Answer:
-    """Handlers are imported on demand, so that a command pays only for what it uses."""
+    """Import the handler and call it, so that a command pays only for what it uses."""
     module, _, function = call.args.command.handler.partition(".")
-    answer: Answer = getattr(importlib.import_module(f"loopx.cli.{module}"), function)(call)
+    answer: Answer = getattr(importlib.import_module(f"loopx.cli.commands.{module}"), function)(
+        call
+    )
     return answer
 
 
@@ -79,5 +80,5 @@ def _report(error: LoopXError | OSError, as_json: bool) -> int:
 
 
 def _discard_output() -> None:
-    """Python flushes standard output as it exits, and would fail on it again."""
+    """Send standard output to nowhere, since Python flushes it at exit and would fail again."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -5,11 +5,14 @@ from loopx.cli.parser import Command, argument, port, positive, switch
 GROUPS = {
     "goal": "Add, inspect and steer goals",
     "todo": "Add and close a goal's todos",
+    "turn": "Undo a turn",
     "gate": "Answer what waits for a person",
     "inbox": "Talk to a goal's agent",
     "quota": "A goal's budget, and the decision to run it",
     "pool": "Budgets that goals share",
     "prefer": "Advice that later prompts recall",
+    "trigger": "Templates that start goals on a schedule, or from labelled issues",
+    "token": "Print the token of the pages and the HTTP API, or manage named ones",
 }
 
 GOAL = argument("goal_id", "GOAL", "the goal's id")
@@ -17,6 +20,10 @@ GOAL_FLAG = argument("--goal-id", "GOAL", "the goal's id", required=True)
 FILES = argument("files", "FILE", "a goal file: .toml, .yaml or .json", nargs="+")
 TODO = argument("todo_id", "TODO", "the todo's id")
 GATE = argument("gate_id", "GATE", "the gate's id")
+TURN = argument("turn", "TURN", "its number or key, from `loopx history`")
+TRIGGER = argument("trigger_id", "ID", "the template's id")
+TOKEN = argument("name", "NAME", "the token's name, which the history records")
+ROLES = ("viewer", "approver", "operator", "admin")
 NOTE = argument("--note", "TEXT", "recorded, and shown in the next prompt", default="")
 SCOPE = argument("--scope", None, "which goals recall it", choices=("goal", "workspace", "all"))
 SLOTS = argument("-c --concurrency", "N", "turns at once (default: 8)", type=positive, default=8)
@@ -35,13 +42,20 @@ LIMITS = (
 
 RUN = (
     argument("files", "FILE", "a goal file: .toml, .yaml or .json", nargs="*"),
-    switch("--wait", "also wait for people, resumes and budgets"),
+    switch("--wait", "also wait for people, pull requests, resumes and budgets"),
     SLOTS,
     argument("--objective", "TEXT", "with no file: what to achieve in the current folder"),
     argument("--accept", "CMD", "proves the goal (default: a person accepts it)"),
     argument("--validate", "CMD", "must pass for any turn to count"),
-    argument("--host", "KIND", "claude, codex, command or python"),
-    argument("--command", "CMD", "what a command host runs", dest="host_command"),
+    argument("--setup", "CMD", "prepares each new workspace"),
+    argument("--plan", "FILE", "a Markdown checklist of todos", dest="todos_from"),
+    switch("--sync", "take in the base's new commits", default=None),
+    argument("--land", "HOW", "on completion: branch (the default), merge or pr"),
+    argument("--parallel", "N", "todos at once (default: 1)"),
+    switch("--sandbox", "confine the host and the checks", default=None),
+    switch("--meter", "send model calls through LoopX, which holds the key", default=None),
+    argument("--host", "KIND", "claude, codex, acp, command or python"),
+    argument("--command", "CMD", "what a command or acp host runs", dest="host_command"),
     argument("--callable", "MODULE:FUNCTION", "what a python host calls"),
     argument("--model", "NAME", "the agent's model"),
     argument("--protect", "GLOB", "files that no turn may change; repeatable", action="append"),
@@ -73,6 +87,16 @@ OBSERVATION = (
 
 COMMANDS = (
     Command(
+        "init",
+        "init.init",
+        "Write goal.toml for this repository. It never overwrites one.",
+        '--objective "Move to the new parser"',
+        (
+            argument("--objective", "TEXT", "what to achieve"),
+            argument("--host", "KIND", "claude, codex, acp or command (default: what is on PATH)"),
+        ),
+    ),
+    Command(
         "run",
         "run.run",
         "Run goals to their end, on a worker of its own. Run it again to carry on. It exits 0 when "
@@ -92,7 +116,7 @@ COMMANDS = (
         ),
     ),
     Command("status", "status.status", "The fleet at a glance", ""),
-    Command("why", "why.why", "Why a goal is not running, and what lifts that", "docs", (GOAL,)),
+    Command("why", "status.why", "Why a goal is not running, and what lifts that", "docs", (GOAL,)),
     Command(
         "history",
         "records.history",
@@ -107,9 +131,49 @@ COMMANDS = (
         "docs -f",
         (GOAL, switch("-f --follow", "keep printing until the goal ends")),
     ),
-    Command("report", "records.report", "A goal's time, spend and evidence", "docs", (GOAL,)),
+    Command(
+        "report",
+        "records.report",
+        "A goal's time, spend and evidence, or what every goal did lately",
+        "--since 12h",
+        (
+            argument("goal_id", "GOAL", "default: every goal", nargs="?"),
+            argument("--since", "D", "with no goal: how far to look back (default: 24h)"),
+        ),
+    ),
+    Command(
+        "diff",
+        "branches.diff",
+        "The whole patch of a goal's branch, or of one turn",
+        "docs 3",
+        (GOAL, argument("turn", "TURN", "its number or key (default: the branch)", nargs="?")),
+    ),
+    Command(
+        "turn reject",
+        "branches.reject_turn",
+        "Revert a turn on the branch, and reopen its todo",
+        'docs 3 --note "It breaks the links"',
+        (GOAL, TURN, argument("--note", "TEXT", "why; the next turn is told", required=True)),
+    ),
+    Command(
+        "land",
+        "branches.land",
+        "Merge goals into their base, once the result passes their checks. On a conflict or a "
+        "failed check it exits 1, and that goal does not move the base.",
+        "docs api --squash",
+        (
+            argument("goal_ids", "GOAL", "each is proved on the result of the last", nargs="+"),
+            switch("--squash", "one commit for each goal"),
+        ),
+    ),
     Command("goal add", "goals.add", "Store goals, or update them", "docs.toml api.yaml", (FILES,)),
-    Command("goal check", "goals.check", "Check goal files; store nothing", "docs.toml", (FILES,)),
+    Command(
+        "goal check",
+        "check.check",
+        "Check goal files, and say the most that they can cost. It stores nothing.",
+        "goal.toml --run",
+        (FILES, switch("--run", "also try setup and the checks on the untouched base")),
+    ),
     Command(
         "goal list",
         "status.list_goals",
@@ -136,36 +200,46 @@ COMMANDS = (
     Command("goal schema", "goals.schema", "Print the goal file's JSON Schema", "", format="json"),
     Command(
         "todo add",
-        "todos.add",
+        "steering.add_todo",
         "Add work to a goal",
         'docs "Fix the links" --validate "make linkcheck"',
         (GOAL, argument("text", "TEXT", "what to do"), *TODO_FIELDS),
     ),
-    Command("todo done", "todos.done", "Mark a todo or monitor done", "docs links", (GOAL, TODO)),
-    Command("todo drop", "todos.drop", "Give up a todo or monitor", "docs links", (GOAL, TODO)),
+    Command(
+        "todo done",
+        "steering.complete_todo",
+        "Mark a todo or monitor done",
+        "docs links",
+        (GOAL, TODO),
+    ),
+    Command(
+        "todo drop", "steering.drop_todo", "Give up a todo or monitor", "docs links", (GOAL, TODO)
+    ),
     Command(
         "gate list",
-        "gates.list_gates",
+        "steering.list_gates",
         "List open gates, with their evidence",
         "",
         (argument("goal_id", "GOAL", "default: every goal", nargs="?"),),
     ),
-    Command("gate approve", "gates.approve", "Let the work go on", "docs ship", (GOAL, GATE, NOTE)),
+    Command(
+        "gate approve", "steering.approve", "Let the work go on", "docs ship", (GOAL, GATE, NOTE)
+    ),
     Command(
         "gate reject",
-        "gates.reject",
+        "steering.reject",
         "Drop what a gate holds, and pause the goal. At `accept`, the note becomes a todo.",
         'docs accept --note "The index is missing"',
         (GOAL, GATE, NOTE),
     ),
     Command(
         "inbox send",
-        "inbox.send",
+        "steering.send",
         "Send a message. It gets a reply, even if the budget is spent.",
         'docs "What is left?"',
         (GOAL, argument("text", "TEXT", "the message")),
     ),
-    Command("inbox list", "inbox.list_messages", "Show messages and replies", "docs", (GOAL,)),
+    Command("inbox list", "steering.list_messages", "Show messages and replies", "docs", (GOAL,)),
     Command(
         "quota set",
         "quota.set_quota",
@@ -240,10 +314,26 @@ COMMANDS = (
         'docs 3 --bad "Do not reword the headings"',
         (
             GOAL,
-            argument("turn", "TURN", "its number or key, from `loopx history`"),
+            TURN,
             argument("--good", "TEXT", "what to keep doing"),
             argument("--bad", "TEXT", "what to do differently"),
             SCOPE,
+        ),
+    ),
+    Command("trigger list", "triggers.list_triggers", "List templates, and their next runs", ""),
+    Command("trigger pause", "triggers.pause", "Start no more runs", "nightly", (TRIGGER,)),
+    Command("trigger resume", "triggers.resume", "Undo a pause", "nightly", (TRIGGER,)),
+    Command("trigger remove", "triggers.remove", "Forget it; its runs stay", "nightly", (TRIGGER,)),
+    Command("trigger run", "triggers.run", "Start a run at once", "nightly", (TRIGGER,)),
+    Command(
+        "prune",
+        "branches.prune",
+        "Remove ended goals and their folders. Branches stay.",
+        "--older-than 7d --dry-run",
+        (
+            argument("--older-than", "D", "how long ago they ended (default: 30d)"),
+            switch("--dry-run", "only say what would go"),
+            switch("--force", "also delete work that is on no branch"),
         ),
     ),
     Command("export", "backup.export", "Print the whole ledger as JSON Lines", "> ledger.jsonl"),
@@ -261,7 +351,27 @@ COMMANDS = (
         "--port 8080",
         (PORT, argument("--host", "ADDRESS", "to bind (default: 127.0.0.1)", default="127.0.0.1")),
     ),
-    Command("token", "services.token", "Print the token of the pages and the HTTP API", ""),
+    Command("token", "tokens.shared", "Print the token of the pages and the HTTP API", ""),
+    Command(
+        "token create",
+        "tokens.create",
+        "Make a named token, and print it once",
+        "ci --role operator --expires 90d",
+        (
+            TOKEN,
+            argument("--role", None, "what it may do", choices=ROLES, required=True),
+            argument("--expires", "D", "how long it lasts (default: until revoked)"),
+        ),
+    ),
+    Command("token list", "tokens.list_tokens", "List named tokens", ""),
+    Command("token revoke", "tokens.revoke", "End a token, and its sessions", "ci", (TOKEN,)),
+    Command(
+        "mcp",
+        "services.mcp",
+        "Serve MCP on standard input and output",
+        "--role operator",
+        (argument("--role", None, "default: viewer", choices=ROLES, default="viewer"),),
+    ),
     Command("doctor", "services.doctor", "Check Redis, workers, beat and hosts", ""),
     Command(
         "completion",

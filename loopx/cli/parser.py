@@ -9,7 +9,11 @@ from typing import Any, NamedTuple, NoReturn
 from loopx.errors import BadInput
 
 DESCRIPTION = "Run AI agents on long goals, with hard budgets and checked results."
-FIRST_EXAMPLE = 'loopx run --objective "Make the tests pass" --accept "pytest -q" --host claude'
+FIRST_EXAMPLES = (
+    'loopx init --objective "Move to the new parser"',
+    "loopx run goal.toml",
+    'loopx run --objective "Make the tests pass" --accept "pytest -q" --host claude',
+)
 
 
 class Argument(NamedTuple):
@@ -20,7 +24,7 @@ class Argument(NamedTuple):
 class Command(NamedTuple):
     name: str
     handler: str
-    """A function of this package, as "module.function"."""
+    """A function of `commands`, as "module.function"."""
     summary: str
     example: str
     """The words after the command's name."""
@@ -49,30 +53,35 @@ def port(text: str) -> int:
     return _whole_number(text, 65_535)
 
 
-def build_parser(commands: Sequence[Command], groups: Mapping[str, str]) -> argparse.ArgumentParser:
-    root = _Parser(prog="loopx", **_page(DESCRIPTION, [FIRST_EXAMPLE, "loopx run goal.toml"]))
+def build_parser(
+    commands: Sequence[Command], groups: Mapping[str, str], only: Sequence[str] | None = None
+) -> argparse.ArgumentParser:
+    """Build the parser. With `only`, a command whose first word is not there is merely listed."""
+    root = _Parser(prog="loopx", **_page(DESCRIPTION, FIRST_EXAMPLES))
     root.commands = commands
     root.add_argument("--version", action=_Version, nargs=0, help="print the version")
-    branches = {"": _add_branches(root)}
-    for command in commands:
-        group, _, word = command.name.rpartition(" ")
-        if group not in branches:
-            examples = [each.example_line for each in commands if each.name.startswith(f"{group} ")]
-            page = _page(groups[group], examples)
-            branches[group] = _add_branches(
-                branches[""].add_parser(group, help=groups[group], **page)
-            )
-        page = _page(command.summary, [command.example_line])
-        leaf = branches[group].add_parser(word, help=command.summary.partition(". ")[0], **page)
-        leaf.set_defaults(command=command, parser=leaf)
-        for names, options in command.arguments:
-            leaf.add_argument(*names, **options)
-        _add_format(leaf, f"default: {command.format}")
+    top = _add_branches(root)
+    for first, members in itertools.groupby(commands, lambda command: command.name.split()[0]):
+        family = list(members)
+        summary = groups.get(first) or family[0].summary
+        if only is not None and first not in only:
+            top.add_parser(first, help=summary.partition(". ")[0], add_help=False)
+            continue
+        parser = _add_page(top, first, summary, family)
+        branches = _add_branches(parser) if first in groups else None
+        for command in family:
+            word = command.name.partition(" ")[2]
+            leaf = _add_page(branches, word, command.summary, [command]) if word else parser
+            leaf.set_defaults(command=command, parser=leaf)
+            for names, options in command.arguments:
+                leaf.add_argument(*names, **options)
+            if word or not branches:
+                _add_format(leaf, f"default: {command.format}")
     return root
 
 
 def parse(parser: argparse.ArgumentParser, argv: list[str]) -> argparse.Namespace | None:
-    """None: it was a request for help, and has been answered."""
+    """Parse the command line. None means that it asked for help, which has been printed."""
     try:
         args, unknown = parser.parse_known_args(argv or ["--help"])
     except SystemExit:
@@ -85,7 +94,7 @@ def parse(parser: argparse.ArgumentParser, argv: list[str]) -> argparse.Namespac
 
 
 def wants_json(argv: Sequence[str]) -> bool:
-    """For a command line that cannot be parsed."""
+    """Whether JSON was asked for, even on a command line that cannot be parsed."""
     return "--format=json" in argv or ("--format", "json") in itertools.pairwise(argv)
 
 
@@ -113,6 +122,11 @@ class _Version(argparse.Action):
 
         print(f"loopx {version('loopx-fleet')}")
         parser.exit()
+
+
+def _add_page(branches: Any, word: str, summary: str, commands: Sequence[Command]) -> Any:
+    page = _page(summary, [command.example_line for command in commands])
+    return branches.add_parser(word, help=summary.partition(". ")[0], **page)
 
 
 def _add_branches(parser: argparse.ArgumentParser) -> Any:

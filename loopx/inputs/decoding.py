@@ -1,37 +1,55 @@
 """Text files as people and their editors save them."""
 
-import codecs
+import logging
+import math
 import re
 import stat
+from collections.abc import Callable
 from pathlib import Path
+
+from charset_normalizer import from_bytes
 
 from loopx.errors import BadInput
 from loopx.model.limits import KB, MB
 
-# The mark of UTF-32 starts with that of UTF-16, so it comes first.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8"),
-)
+Notice = Callable[[str], object]
+"""Takes one line that the reader of a file should know, although the file is accepted."""
+LOG: Notice = logging.getLogger(__name__).warning
+
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
 _FIX = "Save the file as UTF-8"
 
 
-def read_text(path: Path, limit: int) -> str:
-    """The file's text, with no byte-order mark and with plain line ends.
+def read_text(path: Path, limit: int, notice: Notice = LOG) -> str:
+    """Read a file of at most `limit` bytes, with no byte-order mark and with plain line ends.
 
-    Reads UTF-8, UTF-16 and Windows-1252. `limit` is in bytes. Raises BadInput, naming the file.
+    Raises BadInput, naming the file.
     """
     try:
-        return re.sub("\r\r?\n|\r", "\n", _decode(_read_bytes(path, limit)).lstrip("\ufeff"))
+        data = _read_bytes(path, limit)
     except FileNotFoundError:
         raise BadInput.at(str(path), "no such file. Check the path") from None
     except OSError as error:
         raise BadInput.at(str(path), f"cannot be read: {error.strerror}") from None
     except ValueError as error:
         raise BadInput.at(str(path), str(error)) from None
+    readings = from_bytes(
+        data, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False
+    )
+    best = max(readings, key=lambda reading: _fit(str(reading)), default=None)
+    if best is None or "\0" in str(best):
+        raise BadInput.at(str(path), f"is not text in UTF-8, UTF-16 or Windows-1252. {_FIX}")
+    if best.encoding == "cp1252" and not data.isascii():
+        notice(f"{path} is not UTF-8, and was read as Windows-1252. If that is wrong: {_FIX}")
+    return re.sub("\r\r?\n|\r", "\n", str(best).lstrip("\ufeff"))
+
+
+def _fit(text: str) -> tuple[int, int]:
+    """Rank a reading by the ASCII syntax that it shows, and then by how few characters it needs.
+
+    The library's own ranking is for prose. It takes short files full of brackets for UTF-16.
+    """
+    return sum(map(text.count, ' \n"')) - text.count("\0"), -len(text)
 
 
 def _read_bytes(path: Path, limit: int) -> bytes:
@@ -44,42 +62,3 @@ def _read_bytes(path: Path, limit: int) -> bytes:
         size = f"{limit / MB:g} MB" if limit >= MB else f"{limit / KB:g} KB"
         raise ValueError(f"is larger than {size}. Shorten or split it")
     return data
-
-
-def _decode(data: bytes) -> str:
-    encoding = _evident_encoding(data)
-    try:
-        text = data.decode(encoding or "utf-8")
-    except UnicodeDecodeError as error:
-        if encoding or not _is_western(data):
-            line = data.count(b"\n", 0, error.start) + 1
-            name = (encoding or "utf-8").upper()
-            raise ValueError(f"line {line}: is not {name} text. {_FIX}") from None
-        text = data.decode("cp1252")
-    if "\0" in text:
-        line = text.count("\n", 0, text.index("\0")) + 1
-        raise ValueError(f"line {line}: holds a NUL character, so it is not text. {_FIX}")
-    return text
-
-
-def _evident_encoding(data: bytes) -> str | None:
-    for mark, encoding in _MARKS:
-        if data.startswith(mark):
-            return encoding
-    # In UTF-16, every other byte of ASCII text is zero.
-    start = data[: 4 * KB]
-    even, odd = start[::2].count(0), start[1::2].count(0)
-    if max(even, odd) > max(len(start) / 10, 4 * min(even, odd)):
-        return "utf-16-le" if odd > even else "utf-16-be"
-    return None
-
-
-def _is_western(data: bytes) -> bool:
-    """Any bytes decode as Windows-1252, so look for signs that they are something else."""
-    undefined = re.search(rb"[\x81\x8d\x8f\x90\x9d]", data)
-    # Russian, Greek or Japanese give whole words of high bytes. Accents come in ones and twos.
-    other_script = re.search(rb"[\x80-\xff]{4}", data)
-    # Mac Roman and DOS keep their accented letters where Windows-1252 has punctuation.
-    other_accents = re.search(rb"[a-z][\x80\x82-\x84\x86-\x8b\x8e\x98\x9f][a-z]", data)
-    partly_utf8 = not data.decode("utf-8", "ignore").isascii()
-    return not (undefined or other_script or other_accents or partly_utf8)

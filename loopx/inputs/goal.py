@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from loopx.errors import BadInput, Mistake
 from loopx.inputs import locations, todo_spec
-from loopx.inputs.checklist import read_checklist
+from loopx.inputs.decoding import LOG, Notice
 from loopx.inputs.goal_fields import GoalFields, ReviewFields, SandboxFields
 from loopx.inputs.host_spec import host_mistakes, host_spec, quota_spec
 from loopx.inputs.ordering import Entry, ordering_mistakes
@@ -31,8 +31,10 @@ from loopx.model.spec import (
 _LONGEST_TEMPLATE_ID = limits.ID_LENGTH - 21
 
 
-def parse_goal(data: object, *, folder: Path | None = None, source: str = "") -> Submission:
-    """Raises one BadInput that lists every mistake, each line starting with `source`.
+def parse_goal(
+    data: object, *, folder: Path | None = None, source: str = "", notice: Notice = LOG
+) -> Submission:
+    """Check a goal, or raise one BadInput with every mistake, each starting with `source`.
 
     `folder` is the goal file's, where relative paths start.
     """
@@ -46,7 +48,7 @@ def parse_goal(data: object, *, folder: Path | None = None, source: str = "") ->
         mistakes = [found for found in mistakes if found != Mistake("objective", REQUIRED)]
     spec = _goal_spec(goal, folder)
     try:
-        listed = _checklist_entries(goal, folder, spec.workspace)
+        listed = _plan_entries(goal, folder, spec.workspace, notice)
     except BadInput as error:
         listed = []
         mistakes += [Mistake("todos_from", line) for line in str(error).splitlines()]
@@ -61,7 +63,7 @@ def parse_goal(data: object, *, folder: Path | None = None, source: str = "") ->
 
 
 def goal_json_schema() -> dict[str, Any]:
-    """For editors. It describes the usual spelling; `parse_goal` forgives more, and checks more."""
+    """Describe the usual spelling, for editors. `parse_goal` forgives more, and checks more."""
     schema = GoalFields.model_json_schema()
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema, "title": "Goal"}
 
@@ -98,7 +100,9 @@ def _review_spec(review: ReviewFields, author: HostSpec) -> ReviewSpec:
     return review.record(ReviewSpec, host=replace(host, meter=host.meter or author.meter))
 
 
-def _checklist_entries(goal: GoalFields, folder: Path | None, workspace: str | None) -> list[Entry]:
+def _plan_entries(
+    goal: GoalFields, folder: Path | None, workspace: str | None, notice: Notice
+) -> list[Entry]:
     if not goal.todos_from:
         return []
     if folder is None and workspace and not is_git_url(workspace):
@@ -106,7 +110,11 @@ def _checklist_entries(goal: GoalFields, folder: Path | None, workspace: str | N
     path = locations.absolute(goal.todos_from, folder)
     if path is None:
         raise BadInput("is relative, and there is no folder to start from. Write an absolute path")
-    return [Entry(f"todos_from, line {line}", todo) for line, todo in read_checklist(Path(path))]
+    from loopx.inputs.plan import read_plan  # Only a plan needs the Markdown parser.
+
+    name = path.removeprefix(f"{workspace}/")
+    todos = read_plan(Path(path), name, goal.parallel > 1 and not goal.independent, notice)
+    return [Entry(f"todos_from, line {line}", todo) for line, todo in todos]
 
 
 def _entries(goal: GoalFields, listed: list[Entry]) -> Iterator[Entry]:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from loopx.errors import BadInput, Mistake
-from loopx.inputs.decoding import read_text
+from loopx.inputs.decoding import LOG, Notice, read_text
 from loopx.inputs.goal import parse_goal
 from loopx.inputs.shape import TOO_DEEP, Bare
 from loopx.inputs.values import quoted
@@ -26,17 +26,19 @@ _CAUSES = (
 )
 
 
-def load_goal_file(path: Path | str) -> Submission:
-    """Raises one BadInput that names the file, and the place and fix of every mistake."""
+def load_goal_file(path: Path | str, notice: Notice = LOG) -> Submission:
+    """Read a goal file, or raise one BadInput with the place and fix of every mistake."""
     file = Path(path)
     if file.suffix.lower() not in _READERS:
         raise BadInput.at(str(path), "is not a goal file. Its name must end .toml, .yaml or .json")
-    text = read_text(file, limits.GOAL_BYTES)
-    return parse_goal_text(text, file.suffix, source=str(path), folder=file.absolute().parent)
+    text = read_text(file, limits.GOAL_BYTES, notice)
+    return parse_goal_text(
+        text, file.suffix, source=str(path), folder=file.absolute().parent, notice=notice
+    )
 
 
 def parse_goal_text(
-    text: str, suffix: str, *, source: str, folder: Path | None = None
+    text: str, suffix: str, *, source: str, folder: Path | None = None, notice: Notice = LOG
 ) -> Submission:
     """Read a goal file's text. `suffix` is .toml, .yaml, .yml or .json."""
     if text.lstrip().startswith("```"):
@@ -53,7 +55,7 @@ def parse_goal_text(
         raise BadInput.at(source, "holds a number that is too long. Shorten it") from None
     if data is None or data == {}:
         raise BadInput.at(source, "is empty. A goal needs id, objective and host")
-    return parse_goal(data, folder=folder, source=source)
+    return parse_goal(data, folder=folder, source=source, notice=notice)
 
 
 def _read_toml(text: str) -> object:

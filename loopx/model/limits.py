@@ -11,6 +11,8 @@ PARALLEL = 64
 LINKS = 500_000
 """Pairs of a todo and another that it waits for."""
 TEXT_BYTES = 256 * KB
+CONTEXT_CHARS = 64_000
+"""What a plan says around one item."""
 MESSAGE_BYTES = 16 * KB
 UNANSWERED_MESSAGES = 50
 RESULT_BYTES = 4 * MB

@@ -128,8 +128,8 @@ def test_it_exits_3_with_a_why_for_each_and_retries_an_unhealthy_goal(fleet, tmp
 def test_with_wait_it_stays_for_a_person_and_replaces_a_dead_worker(fleet, tmp_path):
     file = goal_file(tmp_path, gates=[{"id": "ship", "text": "Go?", "after": ["write"]}])
     run = fleet.start([LOOPX, "run", "--wait", file]).wait_for_log("loopx gate approve docs ship")
-    tethers = psutil.Process(run.pid).children()
-    (worker,) = [p for tether in tethers for p in tether.children() if "worker" in p.cmdline()]
+    starters = psutil.Process(run.pid).children()
+    (worker,) = [p for starter in starters for p in starter.children() if "worker" in p.cmdline()]
     worker.kill()
     run.wait_for_log("The worker died")
 

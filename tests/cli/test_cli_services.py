@@ -35,7 +35,7 @@ def test_up_completes_a_posted_goal_restarts_what_dies_and_stops_it_all(fleet, l
     wait_for(lambda: loopx("doctor").status == 0)
 
     def programs():
-        return [p for tether in psutil.Process(up.pid).children() for p in tether.children()]
+        return [p for starter in psutil.Process(up.pid).children() for p in starter.children()]
 
     listening = [c.laddr for p in programs() for c in p.net_connections() if c.status == "LISTEN"]
     assert set(listening) == {("127.0.0.1", port), ("127.0.0.1", flower_port)}

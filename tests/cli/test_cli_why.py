@@ -3,7 +3,7 @@ import shlex
 import pytest
 
 from loopx import Client
-from loopx.cli.outlook import all_stuck
+from loopx.cli.local.outlook import all_stuck
 from tests.cli.goals import goal
 
 GATE = {"id": "ship", "text": "Release it?"}

@@ -6,7 +6,7 @@ from loopx.cli.call import Answer, Call
 
 
 def export(call: Call) -> Answer:
-    """Streamed as bytes: it is data, which neither the locale nor `printable` may alter."""
+    """Stream the ledger as bytes, which neither the locale nor `printable` may alter."""
     stream, records = sys.stdout.buffer, (line.encode() for line in call.client.export())
     if call.as_json:
         opened = False

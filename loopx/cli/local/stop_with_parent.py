@@ -1,6 +1,6 @@
 """A program that runs another, and ends it when its own starter ends, even by kill -9.
 
-    python tether.py SECONDS PROGRAM [ARGUMENT...]
+    python stop_with_parent.py SECONDS PROGRAM [ARGUMENT...]
 
 Each byte on standard input is a signal for the program. At the end of input the program gets
 SIGTERM, and SIGKILL after SECONDS. This uses the standard library alone, to start at once.

@@ -1,57 +1,48 @@
 """`loopx goal`."""
 
 import json
-from collections import Counter
 
-from loopx.cli import wording
 from loopx.cli.call import Answer, Call, Document
-from loopx.cli.output import fields, table
+from loopx.cli.render import wording
+from loopx.cli.render.output import fields, table
+from loopx.model.spec import Template
 from loopx.model.text import command_line, one_line
 
 _MOST_TODOS = 40
 
 
 def add(call: Call) -> Answer:
-    from loopx.cli.goal_files import load_all
+    from loopx.cli.commands.goal_files import load_all
 
-    goals, client = load_all(call.args.files), call.client
-    before = {row["id"]: row["events"] for row in client.summaries(goal.id for goal in goals)}
-    ids = [client.submit(goal) for goal in goals]
-    rows = client.summaries(before)
-    after = {row["id"]: row["events"] for row in rows}
-    outcomes = dict.fromkeys(ids, "added")
-    for goal_id, seen in before.items():
-        events = client.history(goal_id, after=seen) if after.get(goal_id, seen) > seen else []
+    loaded, client = load_all(call.args.files), call.client
+    goals = [goal for goal in loaded if not isinstance(goal, Template)]
+    before = {r["id"]: r["events"] for r in client.summaries((g.id for g in goals), branches=False)}
+    for goal in loaded:
+        client.submit(goal)
+    rows = client.summaries(before, branches=False)
+    outcomes = {goal.id: "trigger" if isinstance(goal, Template) else "added" for goal in loaded}
+    for row in rows:
+        events = client.history(row["id"], after=before[row["id"]])
         edited = any(event["kind"] == "updated" for event in events)
-        outcomes[goal_id] = "updated" if edited else "unchanged"
+        outcomes[row["id"]] = "updated" if edited else "unchanged"
     lines = table((outcome.capitalize(), goal_id) for goal_id, outcome in outcomes.items())
     cancelled = [row["id"] for row in rows if row["status"] == "cancelled"]
     for goal_id in cancelled:
         remove = wording.command("goal", "remove", goal_id)
         lines.append(f"{goal_id} was cancelled, and stays so. To start afresh, first run: {remove}")
-    if len(cancelled) < len(ids) and not client.overview()["workers"]:
-        run = wording.command("run", *call.args.files) if len(ids) <= 3 else "loopx run FILE..."
+    has_workers = client.overview()["workers"]
+    if len(goals) < len(loaded):
+        for trigger in (each for each in client.triggers() if each["id"] in outcomes):
+            lines += [f"Warning: {warning}" for warning in trigger["warnings"]]
+        lines.append("See: loopx trigger list" if has_workers else wording.START_A_WORKER)
+    elif len(cancelled) < len(goals) and not has_workers:
+        run = wording.command("run", *call.args.files) if len(goals) <= 3 else "loopx run FILE..."
         lines.append(f"No worker is running. Start one with `loopx up`, or: {run}")
     else:
-        lines.append(f"See: {wording.command('why', ids[0]) if len(ids) == 1 else 'loopx status'}")
+        see = wording.command("why", goals[0].id) if len(goals) == 1 else "loopx status"
+        lines.append(f"See: {see}")
     stored = [{"id": goal_id, "outcome": outcome} for goal_id, outcome in outcomes.items()]
     return Answer({"ok": True, "goals": stored}, lines)
-
-
-def check(call: Call) -> Answer:
-    from loopx.cli.goal_files import load_all
-    from loopx.service.explain import foreseen_obstacles
-
-    lines, checked = [], []
-    for goal in load_all(call.args.files):
-        kinds = Counter(todo.kind.value.replace("work", "todo") for todo in goal.todos)
-        parts = ", ".join(wording.count(number, kind) for kind, number in kinds.items())
-        lines.append(f"{goal.id} is valid: {parts or 'it will plan its own todos'}.")
-        warnings = foreseen_obstacles(goal)
-        lines += [f"But it would not run: {warning}." for warning in warnings]
-        checked.append({"id": goal.id, "todos": len(goal.todos), "warnings": warnings})
-    run = f"Run with: {wording.command('run', *call.args.files)}"
-    return Answer({"ok": True, "goals": checked}, [*lines, run])
 
 
 def schema(_: Call) -> Answer:
@@ -123,9 +114,17 @@ def _settings(goal: Document) -> list[str]:
                 "Workspace",
                 goal["workspace"] or (goal["own_folder"] and f"{goal['own_folder']}/work"),
             ),
+            ("Branch", wording.branch(goal)),
+            ("Pull request", wording.pull_request(goal)),
+            ("Running", wording.running(goal)),
+            ("Merge queue", wording.queue(goal)),
+            ("Options", _options(goal)),
+            ("Setup", command_line(goal["setup"] or "")),
             ("Validate", command_line(goal["validate"] or "")),
             ("Accept", command_line(goal["accept"])),
             ("Protect", ", ".join(goal["protect"])),
+            ("Protect existing", ", ".join(goal.get("protect_existing", ()))),
+            ("Metric", wording.metric(goal)),
             ("After", ", ".join(goal["after"])),
             ("Budget", wording.budget(goal["used"], quota)),
             ("Turn cap", wording.turn_caps(quota)),
@@ -133,6 +132,18 @@ def _settings(goal: Document) -> list[str]:
             ("Spent", wording.spend(goal["spent"]) if goal["spent"] != goal["used"] else None),
         ]
     )
+
+
+def _options(goal: Document) -> str:
+    options = {
+        "sync": goal.get("sync"),
+        f"land by {goal.get('land')}": goal.get("land") in ("merge", "pr"),
+        f"{goal.get('parallel')} in parallel": goal.get("parallel", 1) > 1,
+        "sandbox": goal.get("sandbox"),
+        "meter": goal["host"].get("meter"),
+        "review": goal.get("review"),
+    }
+    return ", ".join(name for name, is_on in options.items() if is_on)
 
 
 def _todos(todos: list[Document]) -> list[str]:

@@ -10,10 +10,9 @@ from rich.spinner import Spinner
 from rich.table import Column, Table
 from rich.text import Text
 
-from loopx.cli import wording
 from loopx.cli.call import Document
-from loopx.cli.outlook import has_ended
-from loopx.cli.progress import Progress, activity
+from loopx.cli.render import wording
+from loopx.cli.render.progress import Progress
 from loopx.model.text import printable
 
 _MOST_ROWS = 10
@@ -39,19 +38,24 @@ class LiveProgress(Progress):
             self._console.print(Text(printable(line)), soft_wrap=True)
 
     def update(self, rows: Iterable[Document]) -> None:
-        left = sorted((row for row in rows if not has_ended(row)), key=lambda r: not r["running"])
+        left = sorted(
+            (row for row in rows if not wording.has_ended(row)), key=lambda r: not r["running"]
+        )
         columns = [Column(no_wrap=True) for _ in range(5)]
         grid = Table.grid(*columns, Column(no_wrap=True, ratio=1), padding=(0, 1), expand=True)
         for row in left[:_MOST_ROWS]:
             total = row["todos_closed"] + row["todos_open"]
+            first, *others = _doing(row)
             grid.add_row(
                 self._spinner if row["standing"] in ("running", "ready") else Text(" "),
                 Text(row["id"], "bold"),
                 ProgressBar(max(total, 1), row["todos_closed"], _BAR_WIDTH, complete_style="green"),
                 Text(wording.todos_closed(row)),
                 Text(f" {wording.spend(row['spent'])} ", "dim"),
-                Text(_timed(row)),
+                Text(first),
             )
+            for line in others[:_MOST_ROWS]:
+                grid.add_row(*[Text("")] * 5, Text(line))
         if len(left) > _MOST_ROWS:
             grid.add_row(Text(" "), Text(f"{len(left) - _MOST_ROWS:,} more", "dim"))
         self.display.update(grid)
@@ -62,8 +66,12 @@ class LiveProgress(Progress):
         self._console.print(Text("  ").join(parts), soft_wrap=True)
 
 
-def _timed(row: Document) -> str:
-    if row["running"] is None:
-        return "ready" if row["standing"] == "ready" else activity(row)
-    took = max(-wording.seconds_until(row["running"]["started_at"]), 0)
-    return activity(row) + (f" ({wording.seconds(took)})" if took >= 1 else "")
+def _doing(row: Document) -> list[str]:
+    """One line for each running turn, and one for the merge queue."""
+    lines = []
+    for turn in wording.running_turns(row):
+        took = -wording.seconds_until(turn["started_at"])
+        lines.append(wording.describe_turn(turn) + f" ({wording.seconds(took)})" * (took >= 1))
+    if not lines:
+        return ["ready" if row["standing"] == "ready" else wording.activity(row)]
+    return [*lines, *filter(None, [wording.queue(row)])]

@@ -3,19 +3,16 @@
 from collections.abc import Iterable
 
 from loopx.cli.call import Document
+from loopx.cli.render.wording import has_ended
 from loopx.client import Client
 
-# Each of these holds the whole goal. A budget counts even if its window will renew it.
-_HOLD_THE_GOAL = {"pause", "health", "budget", "pool", "provider"}
-_HOLD_REPLIES = {"pause", "health"}
-
-
-def has_ended(row: Document) -> bool:
-    return row["status"] in ("complete", "cancelled") and row["running"] is None
+# Each of these stops the whole goal. A budget counts even if its window will renew it.
+_STOP_THE_GOAL = {"pause", "health", "budget", "pool", "provider"}
+_STOP_REPLIES = {"pause", "health"}
 
 
 def all_stuck(client: Client, rows: Iterable[Document]) -> bool:
-    """`rows` are summaries. Nothing is stuck while a turn runs or a reply is due."""
+    """Whether no goal of these summaries can move. None is stuck while a reply is due."""
     left = [row for row in rows if not has_ended(row)]
     if any(_can_move(row) and not _waits_for_goals(row) for row in left):
         return False
@@ -44,11 +41,11 @@ def _is_busy(row: Document) -> bool:
 
 
 def _can_move(row: Document) -> bool:
-    """Gates, capabilities and monitors each hold only some todos, so one that lifts is enough."""
+    """Whether it can go on with no person. One gate, capability or monitor lifting is enough."""
     if _is_busy(row):
         return True
     lifts = any(not blocker["needs_person"] for blocker in row["blockers"])
-    return lifts and not _causes(row) & _HOLD_THE_GOAL
+    return lifts and not _causes(row) & _STOP_THE_GOAL
 
 
 def _waits_for_goals(row: Document) -> bool:
@@ -59,16 +56,16 @@ def _with_dependencies(client: Client, rows: list[Document]) -> dict[str, Docume
     known = {row["id"]: row for row in rows}
     while wanted := {o for row in rows if _waits_for_goals(row) for o in row["after"]} - set(known):
         # One that has just ended is about to free its followers, so it must not count as stuck.
-        rows = [row for row in client.summaries(wanted) if not has_ended(row)]
+        rows = [row for row in client.summaries(wanted, branches=False) if not has_ended(row)]
         known |= {row["id"]: row for row in rows}
     return known
 
 
 def _is_about_to_move(decision: Document, row: Document) -> bool:
-    """A last look: the goal has changed since its summary, or only back-off delays a reply."""
+    """Whether the goal has changed since its summary, or only back-off delays a reply."""
     if not decision["ok"] or _causes(decision) != _causes(row):
         return "provider" not in _causes(row) or decision["standing"] in ("running", "ready")
-    if not decision["interaction_contract"]["unanswered_messages"] or _causes(row) & _HOLD_REPLIES:
+    if not decision["interaction_contract"]["unanswered_messages"] or _causes(row) & _STOP_REPLIES:
         return bool(decision["should_run"])
     first = decision["blockers"][0]
     wake_at = decision["scheduler_hint"]["wake_at"]

@@ -11,8 +11,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from loopx.cli import tether
-from loopx.cli.output import excerpt
+from loopx.cli.local import stop_with_parent
+from loopx.cli.render.output import excerpt
 from loopx.model.limits import KB, MB
 from loopx.model.units import DAY, SECOND
 from loopx.settings import Settings
@@ -29,7 +29,7 @@ _LOGS_KEPT_SECONDS = 7 * DAY / SECOND
 
 
 class Child:
-    """`patience` is the time between SIGTERM and SIGKILL, in seconds."""
+    """One process. `patience` is the time between its SIGTERM and its SIGKILL, in seconds."""
 
     def __init__(
         self, name: str, argv: Sequence[str], env: Mapping[str, str], log: Path, patience: float
@@ -37,7 +37,7 @@ class Child:
         self.name, self.log = name, log
         self.quick_deaths = 0
         self.last_status: int | None = None
-        self._argv = [sys.executable, "-I", "-S", tether.__file__, str(patience), *argv]
+        self._argv = [sys.executable, "-I", "-S", stop_with_parent.__file__, str(patience), *argv]
         self._env = env
         self._process: subprocess.Popen[bytes] | None = None
         self._start_at = 0.0
@@ -108,7 +108,7 @@ class Child:
 
 
 class Children:
-    """`label` tells this command's worker and logs from those of any other."""
+    """A command's processes. `label` tells its worker and logs from those of any other."""
 
     def __init__(self, settings: Settings, label: str, **variables: str) -> None:
         self.all: list[Child] = []
@@ -124,7 +124,7 @@ class Children:
         return self.all[-1]
 
     def add_worker_and_beat(self, slots: int, grace_seconds: float) -> Child:
-        """Returns the worker. Beat keeps no state, so it needs no time to stop."""
+        """Add both, and return the worker. Beat keeps no state, so it needs no time to stop."""
         flags = ("-c", str(slots), "-n", self.worker_name, "--without-mingle", "--without-gossip")
         worker = self.add(
             "worker",
@@ -140,7 +140,7 @@ class Children:
 
     @contextmanager
     def running(self, hurry: Callable[[], bool]) -> Iterator[None]:
-        """At the end they are asked to stop, and killed as soon as `hurry` says so."""
+        """Start them all. At the end, ask them to stop, and kill them once `hurry` says so."""
         self.logs.mkdir(mode=0o700, parents=True, exist_ok=True)
         self._forget_old_logs()
         try:

@@ -1,4 +1,4 @@
-"""Running as a service: `loopx up`, `serve`, `token` and `doctor`."""
+"""Running as a service: `loopx up`, `serve`, `mcp` and `doctor`."""
 
 import errno
 import socket
@@ -8,10 +8,10 @@ from contextlib import suppress
 
 import msgspec
 
-from loopx.cli import wording
 from loopx.cli.call import FAILED, Answer, Call, Document
-from loopx.cli.children import CELERY, PYTHON, Children, stop_signals
-from loopx.cli.output import fields, print_json, say, table, warn
+from loopx.cli.local.children import CELERY, PYTHON, Children, stop_signals
+from loopx.cli.render import wording
+from loopx.cli.render.output import fields, print_json, say, table, warn
 from loopx.errors import BadInput, LoopXError, Unavailable
 from loopx.model.units import SECOND
 from loopx.settings import load_settings
@@ -66,9 +66,11 @@ def serve(call: Call) -> Answer:
     return Answer(None)
 
 
-def token(_: Call) -> Answer:
-    secret = api_token(load_settings())
-    return Answer({"token": secret}, [secret])
+def mcp(call: Call) -> Answer:
+    from loopx.mcp import server
+
+    server.serve(call.client, call.args.role)
+    return Answer(None)
 
 
 def doctor(_: Call) -> Answer:

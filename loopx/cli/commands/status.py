@@ -1,9 +1,13 @@
-"""`loopx status` and `loopx goal list`."""
+"""`loopx status`, `loopx why` and `loopx goal list`."""
 
-from loopx.cli import wording
+import sys
+
 from loopx.cli.call import EVERY_ONE, Answer, Call, Document
-from loopx.cli.output import fields, table
+from loopx.cli.render import wording
+from loopx.cli.render.output import fields, table
+from loopx.cli.render.why import explanation
 from loopx.client import Client
+from loopx.errors import NotFound
 from loopx.model.text import one_line
 
 _MOST_GOALS = 20
@@ -15,7 +19,9 @@ _NO_GOALS = "No goals yet. Start one with: loopx run goal.toml"
 
 def status(call: Call) -> Answer:
     if call.as_json:
-        return Answer(call.client.status())
+        sys.stdout.writelines(call.client.status_json())
+        print(flush=True)
+        return Answer(None)
     fleet = call.client.overview()
     rows = _most_urgent(call.client, fleet["standings"])
     lines = ["Fleet", *_fleet(fleet)]
@@ -29,6 +35,15 @@ def status(call: Call) -> Answer:
     if advice := _advice(fleet, rows):
         lines += ["", *advice]
     return Answer(None, lines)
+
+
+def why(call: Call) -> Answer:
+    goal_id = call.args.goal_id
+    decision = call.client.should_run(goal_id, ["scheduler"])
+    rows = call.client.summaries([goal_id], branches=decision.get("standing") == "complete")
+    if not decision["ok"] or not rows:
+        raise NotFound.at("goal_id", f"{decision['reason']}. See: loopx goal list")
+    return Answer(decision, explanation(decision, rows[0]))
 
 
 def list_goals(call: Call) -> Answer:
@@ -79,11 +94,19 @@ def _goal_table(rows: list[Document]) -> list[str]:
             row["standing"],
             wording.todos_closed(row),
             wording.budget(row["used"], row["quota"]),
-            one_line(row["objective" if row["standing"] == "complete" else "reason"], 200),
+            wording.branch(row, brief=True),
+            one_line(_note(row), 200),
         )
         for row in rows
     ]
-    return table([("GOAL", "STANDING", "TODOS", "BUDGET", "NOTE"), *cells])
+    branch = "BRANCH" if any(row["branch"] for row in rows) else ""
+    return table([("GOAL", "STANDING", "TODOS", "BUDGET", branch, "NOTE"), *cells])
+
+
+def _note(row: Document) -> str:
+    if row["standing"] == "complete":
+        return str(row["objective"])
+    return wording.activity(row)
 
 
 def _advice(fleet: Document, rows: list[Document]) -> list[str]:

@@ -1,8 +1,8 @@
 """`loopx quota` and `loopx pool`."""
 
-from loopx.cli import wording
 from loopx.cli.call import BAD_INPUT, Answer, Call, Document
-from loopx.cli.output import fields, table, warn
+from loopx.cli.render import wording
+from loopx.cli.render.output import fields, table, warn
 from loopx.errors import BadInput
 
 _LIMITS = ("turns", "tokens", "usd", "turn_tokens", "turn_usd", "window")

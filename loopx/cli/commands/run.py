@@ -5,20 +5,20 @@ import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from loopx.cli import wording
 from loopx.cli.call import FAILED, WORK_LEFT, Answer, Call, Document, killed_by
-from loopx.cli.children import Children, stop_signals
-from loopx.cli.goal_files import goals_to_run
-from loopx.cli.outlook import has_ended
-from loopx.cli.output import warn
-from loopx.cli.progress import showing_progress
-from loopx.cli.watch import Watch
-from loopx.cli.why import explanation
+from loopx.cli.commands.goal_files import goals_to_run
+from loopx.cli.local.children import Children, stop_signals
+from loopx.cli.local.watch import Watch, showing_progress
+from loopx.cli.render import wording
+from loopx.cli.render.output import warn
+from loopx.cli.render.why import explanation
+from loopx.cli.render.wording import has_ended
 from loopx.client import Client
 from loopx.errors import WorkspaceError
 from loopx.model.spec import Submission, is_git_url
 from loopx.model.text import one_line
 from loopx.model.units import SECOND
+from loopx.service import explain, warnings
 from loopx.workspaces.advice import review_commands, uncommitted_changes
 from loopx.workspaces.location import Kind, locate
 
@@ -28,10 +28,10 @@ _GRACE_SECONDS = 0.5
 def run(call: Call) -> Answer:
     goals, client = goals_to_run(call), call.client
     ids = [goal.id for goal in goals]
-    seen = {row["id"]: row["events"] for row in client.summaries(ids)}
+    seen = {row["id"]: row["events"] for row in client.summaries(ids, branches=False)}
     for goal in goals:
         client.submit(goal)
-    left = {row["id"] for row in client.summaries(ids) if not has_ended(row)}
+    left = {row["id"] for row in client.summaries(ids, branches=False) if not has_ended(row)}
     if not left:
         return _conclusion(client, goals)
     children = Children(client.settings, "run", **_module_path(call.args.files, goals))
@@ -59,7 +59,7 @@ def _grace_seconds(client: Client) -> float:
 
 
 def _module_path(files: Sequence[str], goals: Sequence[Submission]) -> dict[str, str]:
-    """Functions that goals name are looked for beside their files, and in the current folder."""
+    """Tell the worker to look for a goal's functions beside its file, and in this folder."""
     if not any(goal.spec.host.callable or goal.spec.quota.provider for goal in goals):
         return {}
     folders = [*(str(Path(file).absolute().parent) for file in files), os.getcwd()]
@@ -68,16 +68,19 @@ def _module_path(files: Sequence[str], goals: Sequence[Submission]) -> dict[str,
 
 
 def _warnings(client: Client, goals: Sequence[Submission]) -> Iterator[str]:
+    for goal in goals:
+        yield f"{goal.id}: {explain.worst_case(goal)['text']}"
+        yield from (f"Warning: {warning}" for warning in warnings.about(goal, client.goal))
     for folder in dict.fromkeys(filter(None, map(_checkout_left_alone, goals))):
         if changes := uncommitted_changes(folder):
             yield f"Warning: {folder} has uncommitted changes: {one_line(', '.join(changes), 100)}"
-            yield "The goal works in its own worktree, which has only what is committed."
+            yield "The goal works in its own checkout, which has only what is committed."
     ours = {goal.id for goal in goals}
-    ready = client.goals(standing="ready", limit=len(ours) + 5)["goals"]
+    ready = client.goals(standing="ready", limit=len(ours) + 5, branches=False)["goals"]
     if others := [row["id"] for row in ready if row["id"] not in ours]:
         names = one_line(", ".join(others), 100)
         yield f"Note: this worker also serves other stored goals that are ready: {names}"
-        yield f"To hold one back: {wording.command('goal', 'pause', others[0])}"
+        yield f"To keep one out: {wording.command('goal', 'pause', others[0])}"
 
 
 def _checkout_left_alone(goal: Submission) -> str | None:
@@ -99,9 +102,10 @@ def _conclusion(client: Client, goals: Sequence[Submission], *opening: str) -> A
         documents.append({**row, **results})
         if row["status"] == "complete":
             lines.append(f"{goal.id} is complete, for {wording.spend(row['spent'])}.")
-            lines += _where_to_look(results)
+            lines += wording.how_to_land(row)
+            lines += [f"Its files are in {results['folder']}"] if results["folder"] else []
         elif (decision := client.should_run(goal.id, ["scheduler"]))["ok"]:
-            lines += explanation(decision)
+            lines += explanation(decision, row)
     statuses = {rows[goal.id]["status"] if goal.id in rows else "cancelled" for goal in goals}
     if statuses - {"complete", "cancelled"}:
         lines.append("Then run the same command to carry on. With --wait, it stays for that.")
@@ -122,9 +126,3 @@ def _results(client: Client, goal: Submission) -> Document:
         "review": review_commands(goal.id, goal.spec),
         "folder": workspace if in_place else None,
     }
-
-
-def _where_to_look(results: Document) -> list[str]:
-    if results["review"]:
-        return ["Review and merge its commits:", *(f"  {line}" for line in results["review"])]
-    return [f"Its files are in {results['folder']}"] if results["folder"] else []

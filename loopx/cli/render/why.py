@@ -2,12 +2,12 @@
 
 from collections import Counter
 
-from loopx.cli import wording
-from loopx.cli.call import Answer, Call, Document
-from loopx.errors import NotFound
+from loopx.cli.call import Document
+from loopx.cli.render import wording
 from loopx.model.text import one_line
 
 MOST_LINES = 15
+_MOST_NOTES = 3
 
 _VERDICTS = {
     "running": "is running",
@@ -21,33 +21,40 @@ _VERDICTS = {
     "complete": "is complete",
     "cancelled": "was cancelled",
 }
-_REMEDY_LABELS = {"running": "Watch", "dependency": "See", "monitor_debt": "See", "monitor": "Skip"}
+_REMEDY_LABELS = {
+    "running": "Watch",
+    "dependency": "See",
+    "monitor_debt": "See",
+    "monitor": "Skip",
+    "pull_request": "Next",
+}
 
 
-def why(call: Call) -> Answer:
-    decision = call.client.should_run(call.args.goal_id, ["scheduler"])
-    if not decision["ok"]:
-        raise NotFound.at("goal_id", f"{decision['reason']}. See: loopx goal list")
-    return Answer(decision, explanation(decision))
-
-
-def explanation(decision: Document) -> list[str]:
-    """Renders `should_run`, with the scheduler's detail."""
+def explanation(decision: Document, row: Document) -> list[str]:
+    """Word a `should_run` decision that has the scheduler's detail, with the goal's summary."""
     goal_id, standing = decision["goal_id"], decision["standing"]
     verdict = f"{goal_id} {_VERDICTS[standing]}"
     if standing == "complete":
-        return [f"{verdict}.", f"See: {wording.command('report', goal_id)}"]
+        return [
+            f"{verdict}.",
+            *wording.how_to_land(row),
+            f"See: {wording.command('report', goal_id)}",
+        ]
     if standing == "cancelled":
         afresh = f"To start afresh, add it again after: {decision['blockers'][0]['remedy']}"
         return [f"{verdict}.", afresh]
     if decision["should_run"]:
         verdict += f": {decision['selected_todo_id'] or one_line(decision['reason'])} is next"
     notes = _notes(decision)
+    if len(row.get("running_turns", ())) > 1:
+        notes.insert(0, f"Running: {one_line(wording.running(row), 400)}")
+    if row.get("queue"):
+        notes.append(f"In the merge queue: {one_line(wording.queue(row), 400)}")
     return [f"{verdict}.", *_blockers(decision, MOST_LINES - 1 - len(notes)), *notes]
 
 
 def _blockers(decision: Document, room: int) -> list[str]:
-    """One of each cause is shown before a second of any, so that no cause hides another."""
+    """Fit the blockers into `room` lines, with one of each cause before a second of any."""
     # Behind another blocker, `accept` is merely next, and no worker could start it.
     blockers = [b for at, b in enumerate(decision["blockers"]) if not at or b["cause"] != "accept"]
     blocks = [_blocker(blocker, decision["scheduler"]["now"]) for blocker in blockers]
@@ -87,7 +94,7 @@ def _notes(decision: Document) -> list[str]:
     """What a person should know, although it is not what holds the goal."""
     goal_id, people = decision["goal_id"], decision["interaction_contract"]
     causes = {blocker["cause"] for blocker in decision["blockers"]}
-    notes = []
+    notes = [one_line(note, 400) for note in decision.get("notes", [])[:_MOST_NOTES]]
     reasons = " ".join(blocker["reason"] for blocker in decision["blockers"])
     failing = [
         monitor

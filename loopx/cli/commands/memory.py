@@ -2,9 +2,9 @@
 
 import os
 
-from loopx.cli import wording
 from loopx.cli.call import Answer, Call, Document
-from loopx.cli.output import table
+from loopx.cli.render import wording
+from loopx.cli.render.output import table
 from loopx.errors import BadInput
 from loopx.model.spec import is_git_url
 

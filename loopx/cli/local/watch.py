@@ -2,12 +2,16 @@
 
 import signal
 import time
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import TextIO
 
 from loopx.cli.call import BAD_INPUT, Document
-from loopx.cli.children import Child, Children
-from loopx.cli.outlook import all_stuck, has_ended
-from loopx.cli.progress import Progress
+from loopx.cli.local.children import Child, Children
+from loopx.cli.local.outlook import all_stuck
+from loopx.cli.render import wording
+from loopx.cli.render.progress import Progress
+from loopx.cli.render.wording import has_ended
 from loopx.client import Client
 from loopx.errors import BadInput, LoopXError, NotFound, Unavailable
 from loopx.model.action import Action
@@ -19,7 +23,7 @@ _PROVIDER_PATIENCE_SECONDS = 20
 
 
 class Watch:
-    """`seen` has, for each goal, the number of its last event that needs no showing."""
+    """Follows goals. `seen` has the number of each one's last event that needs no showing."""
 
     def __init__(
         self,
@@ -35,8 +39,8 @@ class Watch:
         self._provider_failed_at: float | None = None
 
     def retry_marked_goals(self) -> None:
-        """What an earlier worker found wrong may have been mended since."""
-        for row in self._client.summaries(self._seen):
+        """Clear health marks and vetoes, since their causes may have been mended."""
+        for row in self._client.summaries(self._seen, branches=False):
             if any(blocker["cause"] in ("health", "provider") for blocker in row["blockers"]):
                 with suppress(BadInput):  # It has ended meanwhile.
                     state = self._client.goal(row["id"])["internal"]["state"]
@@ -44,7 +48,7 @@ class Watch:
                         self._client.retry(row["id"])
 
     def follow(self, progress: Progress, *, patient: bool) -> None:
-        """Until the goals have ended, or are all stuck and it is not `patient`, or a signal."""
+        """Show progress until a signal, or the goals end, or (unless `patient`) all are stuck."""
         in_outage = False
         while not self._signals:
             self._tend(progress)
@@ -86,7 +90,7 @@ class Watch:
     def _look(self, progress: Progress, patient: bool) -> bool:
         if not self._has_joined:
             self._look_for_own_worker()
-        rows = self._client.summaries(self._seen)
+        rows = self._client.summaries(self._seen, branches=False)
         for row in rows:
             if row["events"] > self._seen[row["id"]]:
                 self._show_events(progress, row["id"])
@@ -99,7 +103,7 @@ class Watch:
         return all_stuck(self._client, rows)
 
     def _may_be_a_blip(self, rows: list[Document]) -> bool:
-        """A quota provider that fails is given a while, as one dropped request ends no run."""
+        """Whether a quota provider has only just begun to fail, which should end no run."""
         if all(row["effective_action"] != Action.PROVIDER_UNAVAILABLE for row in rows):
             self._provider_failed_at = None
             return False
@@ -120,11 +124,24 @@ class Watch:
                 self._seen[goal_id] = event["seq"]
 
     def _turns_on_own_worker(self) -> list[Document]:
-        rows = self._client.goals(standing="running", limit=100_000)["goals"]
+        rows = self._client.goals(standing="running", limit=100_000, branches=False)["goals"]
         name = self._children.worker_name
-        return [row for row in rows if row["running"] and row["running"]["worker"] == name]
+        return [row for row in rows if any(t["worker"] == name for t in wording.running_turns(row))]
 
     def _pause(self) -> bool:
-        """False if there is no point in waiting any longer."""
+        """Sleep for one poll. False if there is no point in waiting any longer."""
         time.sleep(_POLL_SECONDS)
         return self._worker.is_alive and not self._signals
+
+
+@contextmanager
+def showing_progress(stream: TextIO, goal_ids: Sequence[str]) -> Iterator[Progress]:
+    if stream.isatty():
+        from loopx.cli.render.live import LiveProgress
+
+        live = LiveProgress(stream, goal_ids)
+        if live.is_possible:
+            with live.display:
+                yield live
+            return
+    yield Progress(stream, goal_ids)

@@ -1,6 +1,7 @@
 """Printing. Every line passes through here, so that no one's text can steer the terminal."""
 
 import json
+import re
 import shutil
 import sys
 from collections.abc import Iterable, Sequence
@@ -9,6 +10,9 @@ from typing import TextIO
 from loopx.model.text import head, one_line, printable
 
 _NARROWEST_LAST_COLUMN = 30
+_INVISIBLE = re.compile(
+    "[\x00-\x08\x0b-\x1f\x7f-\x9f\u200b-\u200f\u2028-\u202e\u2060-\u2069\ufeff\ud800-\udfff]"
+)
 
 
 def say(*lines: str, to: TextIO | None = None) -> None:
@@ -23,6 +27,11 @@ def warn(*lines: str) -> None:
 
 def print_json(document: object) -> None:
     print(json.dumps(document, indent=2), flush=True)
+
+
+def visible(text: str) -> str:
+    """Write each control or invisible character as its code, so that a reviewer sees it."""
+    return _INVISIBLE.sub(lambda found: f"<U+{ord(found[0]):04X}>", text)
 
 
 def table(rows: Iterable[Sequence[str]], indent: str = "", *, fit: bool = True) -> list[str]:

@@ -1,0 +1,1 @@
+"""Runs and watches the local processes of `loopx run` and `loopx up`."""

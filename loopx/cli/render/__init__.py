@@ -1,0 +1,1 @@
+"""Turns the client's documents into text for a person."""
