@@ -21,7 +21,7 @@ GATED = {
 @pytest.mark.parametrize("command", COMMANDS, ids=lambda command: command.name)
 def test_every_help_has_an_example_that_parses(loopx, command):
     shown = loopx(*command.name.split(), "--help")
-    example = shown.out.partition("example:")[2].strip()
+    example = shown.out.partition("example:")[2].strip().splitlines()[0]
 
     words = shlex.split(example.partition(">")[0])[1:]
     args = parse(build_parser(COMMANDS, GROUPS), [*words, "--format", "json"])

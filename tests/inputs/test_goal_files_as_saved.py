@@ -48,9 +48,25 @@ def test_a_file_saved_on_windows_reads_like_a_clean_one(load, suffix, encoding):
     assert load(suffix, CLEAN[suffix].replace("\n", "\r\n"), encoding) == parse_goal(GOAL)
 
 
-def test_another_script_in_a_legacy_encoding_is_refused_not_garbled(load):
-    with pytest.raises(BadInput, match=r"line 2.*UTF-8"):
-        load("yaml", CLEAN["yaml"].replace("Café", "Привет"), "cp1251")
+@pytest.mark.parametrize(
+    ("objective", "encoding", "notices"),
+    [
+        ("Café", "cp1252", 1),
+        ("ÀÉÎÕÜ ²³±§", "cp1252", 1),
+        ("Plain", "cp1252", 0),
+        ("ÀÉÎÕÜ ÀÉÎ", "utf-8", 0),
+        ("coding: cp1252 é", "utf-8", 0),
+        ("✅🚀 修复登录页面", "utf-16-le", 0),
+        ("✅🚀 修复登录页面", "utf-16-be", 0),
+        ("Привет", "utf-32", 0),
+    ],
+)
+def test_only_a_file_read_as_windows_1252_gets_a_notice(tmp_path, objective, encoding, notices):
+    path, said = tmp_path / "goal.toml", []
+    path.write_bytes(CLEAN["toml"].replace("Café", objective).encode(encoding))
+
+    assert load_goal_file(path, said.append).spec.objective == objective
+    assert [f"{path} is not UTF-8" in line for line in said] == [True] * notices
 
 
 def test_yaml_does_not_guess_at_bare_values(load):

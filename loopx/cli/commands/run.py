@@ -18,7 +18,7 @@ from loopx.errors import WorkspaceError
 from loopx.model.spec import Submission, is_git_url
 from loopx.model.text import one_line
 from loopx.model.units import SECOND
-from loopx.service import explain, warnings
+from loopx.service import warnings
 from loopx.workspaces.advice import review_commands, uncommitted_changes
 from loopx.workspaces.location import Kind, locate
 
@@ -28,10 +28,10 @@ _GRACE_SECONDS = 0.5
 def run(call: Call) -> Answer:
     goals, client = goals_to_run(call), call.client
     ids = [goal.id for goal in goals]
-    seen = {row["id"]: row["events"] for row in client.summaries(ids, branches=False)}
+    seen = {row["id"]: row["events"] for row in client.summaries(ids)}
     for goal in goals:
         client.submit(goal)
-    left = {row["id"] for row in client.summaries(ids, branches=False) if not has_ended(row)}
+    left = {row["id"] for row in client.summaries(ids) if not has_ended(row)}
     if not left:
         return _conclusion(client, goals)
     children = Children(client.settings, "run", **_module_path(call.args.files, goals))
@@ -69,14 +69,13 @@ def _module_path(files: Sequence[str], goals: Sequence[Submission]) -> dict[str,
 
 def _warnings(client: Client, goals: Sequence[Submission]) -> Iterator[str]:
     for goal in goals:
-        yield f"{goal.id}: {explain.worst_case(goal)['text']}"
         yield from (f"Warning: {warning}" for warning in warnings.about(goal, client.goal))
     for folder in dict.fromkeys(filter(None, map(_checkout_left_alone, goals))):
         if changes := uncommitted_changes(folder):
             yield f"Warning: {folder} has uncommitted changes: {one_line(', '.join(changes), 100)}"
             yield "The goal works in its own checkout, which has only what is committed."
     ours = {goal.id for goal in goals}
-    ready = client.goals(standing="ready", limit=len(ours) + 5, branches=False)["goals"]
+    ready = client.goals(standing="ready", limit=len(ours) + 5)["goals"]
     if others := [row["id"] for row in ready if row["id"] not in ours]:
         names = one_line(", ".join(others), 100)
         yield f"Note: this worker also serves other stored goals that are ready: {names}"
