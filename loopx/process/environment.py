@@ -3,21 +3,34 @@
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from functools import cache, lru_cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 from urllib.parse import unquote
 
 from loopx.model.spec import Command
+
+if TYPE_CHECKING:
+    import ssl
 
 REDACTED = "[redacted]"
 
 _BASICS = "PATH HOME USER SHELL TMPDIR TZ VIRTUAL_ENV"
 _LOCALE = """LANG LANGUAGE LC_ALL LC_ADDRESS LC_COLLATE LC_CTYPE LC_IDENTIFICATION LC_MEASUREMENT
     LC_MESSAGES LC_MONETARY LC_NAME LC_NUMERIC LC_PAPER LC_TELEPHONE LC_TIME"""
-_PROXIES = "HTTP_PROXY HTTPS_PROXY FTP_PROXY ALL_PROXY NO_PROXY"
-_CERTIFICATES = """SSL_CERT_FILE SSL_CERT_DIR REQUESTS_CA_BUNDLE CURL_CA_BUNDLE NODE_EXTRA_CA_CERTS
-    GIT_SSL_CAINFO GIT_SSL_CAPATH PIP_CERT"""
-_ALLOWED = frozenset(f"{_BASICS} {_LOCALE} {_PROXIES} {_PROXIES.lower()} {_CERTIFICATES}".split())
+PROXIES = ("HTTP_PROXY", "HTTPS_PROXY", "FTP_PROXY", "ALL_PROXY", "NO_PROXY")
+CERTIFICATES = (
+    *("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"),
+    *("NODE_EXTRA_CA_CERTS", "GIT_SSL_CAINFO", "GIT_SSL_CAPATH", "PIP_CERT"),
+)
+_ALLOWED = frozenset(
+    (*_BASICS.split(), *_LOCALE.split(), *PROXIES, *map(str.lower, PROXIES), *CERTIFICATES)
+)
+_MODEL_KEY = re.compile(
+    "(ANTHROPIC|CLAUDE|OPENAI|CODEX|AZURE_OPENAI|GEMINI|OPENROUTER|DASHSCOPE|DEEPSEEK|MISTRAL|XAI)"
+    "_(.*_)?(KEY|TOKEN|HEADERS)|AWS_BEARER_TOKEN_BEDROCK"
+)
 _FLEETS_OWN = ("LOOPX_", "CELERY_", "FLOWER_")
 
 _SHORTEST_SECRET = 8
@@ -37,6 +50,34 @@ def allowed_environment(names: Iterable[str]) -> dict[str, str]:
     """The harmless variables and the named ones. The fleet's own are left out, even if named."""
     wanted = _ALLOWED.union(name for name in names if not name.startswith(_FLEETS_OWN))
     return {name: os.environ[name] for name in wanted.intersection(os.environ)}
+
+
+def without_model_keys(env: Mapping[str, str]) -> dict[str, str]:
+    """Leave out the keys of model services, also one that is quoted in another variable."""
+    keys = [
+        value.strip()
+        for name, value in os.environ.items()
+        if _MODEL_KEY.fullmatch(name) and len(value.strip()) >= _SHORTEST_SECRET
+    ]
+    return {
+        name: value
+        for name, value in env.items()
+        if not _MODEL_KEY.fullmatch(name) and not any(key in value for key in keys)
+    }
+
+
+def trusted_certificates() -> "ssl.SSLContext":
+    """Trust the system's authorities, and those that the worker's variables name."""
+    import ssl  # Slow to import, and few workers need it.
+
+    import certifi
+
+    context = ssl.create_default_context()
+    named = {os.environ[name] for name in CERTIFICATES if os.environ.get(name)}
+    for path in named or {certifi.where()}:
+        with suppress(OSError):
+            context.load_verify_locations(*((None, path) if os.path.isdir(path) else (path,)))
+    return context
 
 
 @cache

@@ -8,9 +8,10 @@ import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from pathlib import Path
+from typing import Any
 
 from loopx.errors import LeaseLost
-from loopx.model.process import Ending, Finished, StopReason
+from loopx.model.process import Ending, Finished, Runner, StopReason
 from loopx.model.spec import Command
 from loopx.model.text import one_line
 from loopx.model.units import SECOND, Millis
@@ -19,7 +20,7 @@ from loopx.process.keepers import KeeperLink, new_keeper
 from loopx.process.pipes import Pipes
 from loopx.process.supervisor import now
 
-__all__ = ["LeasedRunner", "hide_environment", "now"]
+__all__ = ["LeasedRunner", "RewritingRunner", "RunnerWrapper", "hide_environment", "now"]
 
 _WAIT_INTERVAL: Millis = 250
 _KEEPER_PATIENCE: Millis = 3 * SECOND
@@ -172,6 +173,39 @@ class LeasedRunner:
     def _is_lost(self) -> bool:
         with self._lock:
             return now() >= self.deadline
+
+
+class RunnerWrapper:
+    """The base of a `Runner` that changes how another one starts its programs."""
+
+    def __init__(self, runner: Runner) -> None:
+        self._runner = runner
+
+    @property
+    def stop_reason(self) -> StopReason | None:
+        return self._runner.stop_reason
+
+    def stop(self, reason: StopReason) -> None:
+        self._runner.stop(reason)
+
+    def ensure_leased(self) -> None:
+        self._runner.ensure_leased()
+
+    def ensure_held(self) -> None:
+        self.ensure_leased()
+
+
+class RewritingRunner(RunnerWrapper):
+    """A `Runner` that has the last word on each program's environment."""
+
+    def __init__(
+        self, runner: Runner, rewrite: Callable[[Mapping[str, str]], Mapping[str, str]]
+    ) -> None:
+        super().__init__(runner)
+        self._rewrite = rewrite
+
+    def run(self, command: Command, *, env: Mapping[str, str], **how: Any) -> Finished:
+        return self._runner.run(command, env=self._rewrite(env), **how)
 
 
 def hide_environment() -> None:

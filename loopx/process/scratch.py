@@ -1,6 +1,7 @@
-"""A turn's private temporary folder, and the sweep for those that killed workers left.
+"""Folders that LoopX shares with a host: temporary ones, and safe ways into any of them.
 
-A folder's owner holds a lock on it, which the kernel releases however the owner ends.
+A temporary folder's owner locks it. The kernel ends that lock with the owner, and `sweep` then
+removes the folder.
 """
 
 import errno
@@ -9,16 +10,25 @@ import os
 import shutil
 import stat
 import tempfile
+import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 _PREFIX = "loopx-turn-"
+_this_thread = threading.local()
+
+
+def open_folders() -> list[Path]:
+    """Return the live list of the private folders that this thread is using."""
+    folders: list[Path] = vars(_this_thread).setdefault("folders", [])
+    return folders
 
 
 @contextmanager
 def private_folder(outside: Path) -> Iterator[Path]:
+    """Make a temporary folder beyond `outside`. A sandbox shows it to the host that made it."""
     workspace = outside.resolve()
     parent = next((p for p in _parents() if not p.resolve().is_relative_to(workspace)), None)
     while True:
@@ -32,6 +42,8 @@ def private_folder(outside: Path) -> Iterator[Path]:
             with suppress(OSError):
                 cleanup.enter_context(_locked(folder, fcntl.LOCK_EX))
             if folder.exists():
+                open_folders().append(folder)
+                cleanup.callback(open_folders().remove, folder)
                 yield folder
                 return
 
@@ -68,15 +80,26 @@ def open_inside(root: Path, path: Path) -> BinaryIO:
 
     Raises OSError unless it is a regular file, with no link on the way from `root`.
     """
-    *folders, name = path.relative_to(root).parts
-    with ExitStack() as cleanup:
-        at = os.open(root, os.O_RDONLY | os.O_DIRECTORY)
-        cleanup.callback(os.close, at)
-        for folder in folders:
-            at = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=at)
-            cleanup.callback(os.close, at)
-        descriptor = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=at)
-    if ".." in folders or not stat.S_ISREG(os.fstat(descriptor).st_mode):
+    with folder_inside(root, path.parent) as folder:
+        descriptor = os.open(path.name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
+    if not stat.S_ISREG(os.fstat(descriptor).st_mode):
         os.close(descriptor)
         raise OSError(errno.EINVAL, "not a regular file", str(path))
     return open(descriptor, "rb")
+
+
+@contextmanager
+def folder_inside(root: Path, path: Path, *, make: bool = False) -> Iterator[int]:
+    """Open a folder under `root`, as a descriptor. Raises OSError at a link on the way."""
+    with ExitStack() as cleanup:
+        at = os.open(root, os.O_RDONLY | os.O_DIRECTORY)
+        cleanup.callback(os.close, at)
+        for name in path.relative_to(root).parts:
+            if name == "..":
+                raise OSError(errno.EINVAL, "leads out of its folder", str(path))
+            if make:
+                with suppress(FileExistsError):
+                    os.mkdir(name, 0o700, dir_fd=at)
+            at = os.open(name, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=at)
+            cleanup.callback(os.close, at)
+        yield at

@@ -1,0 +1,1 @@
+"""Confines a goal's programs with bubblewrap: their files, network and logins."""
