@@ -9,6 +9,7 @@ from loopx.errors import BadInput
 from loopx.model.spec import Submission, TodoSpec
 from loopx.model.text import printable
 from loopx.model.units import Millis, parse_duration
+from loopx.state.records import Span
 
 _LONGEST_ID = 300
 
@@ -21,14 +22,14 @@ def login_name() -> str:
 
 
 def an_id(value: object, field: str = "goal_id") -> str:
-    """An id to look up. Whether anything has it is for the ledger to say."""
+    """Check the form of an id to look up. The ledger says whether anything has it."""
     if not isinstance(value, str) or not 0 < len(value) <= _LONGEST_ID or printable(value) != value:
         raise BadInput.at(field, "must be an id, as text")
     return value
 
 
 def several(values: object, field: str) -> list[str]:
-    """One name by itself is a list of one, and not of its letters."""
+    """Check a list of ids. One id by itself is a list of one, and not of its letters."""
     if values is None:
         return []
     if isinstance(values, str) or not isinstance(values, Iterable):
@@ -37,7 +38,7 @@ def several(values: object, field: str) -> list[str]:
 
 
 def seconds(value: object, field: str) -> float:
-    """None is for ever."""
+    """Check a time-out. None is for ever."""
     if value is None:
         return math.inf
     if isinstance(value, bool) or not isinstance(value, int | float) or math.isnan(value):
@@ -57,14 +58,24 @@ def flag(value: object, field: str) -> bool:
     return value
 
 
-def duration(value: object, field: str) -> Millis | None:
+def span(after: object, before: object, latest: object) -> Span:
+    return Span(
+        count(after, "after"),
+        None if before is None else count(before, "before"),
+        None if latest is None else count(latest, "latest"),
+    )
+
+
+def duration(value: object, field: str) -> Millis:
     try:
-        return None if value is None else parse_duration(value)
+        return parse_duration(value)
     except ValueError as error:
         raise BadInput.at(field, str(error)) from None
 
 
 def goal(data: object) -> Submission:
+    if isinstance(data, Submission):
+        return data
     from loopx.inputs.goal import parse_goal
 
     return parse_goal(data)

@@ -13,14 +13,14 @@ from loopx.model.spec import is_git_url
 from loopx.model.text import digest, one_line
 from loopx.model.units import Millis, format_time
 from loopx.service.transitions import require_goal
-from loopx.state import memory, records
+from loopx.state import memory
 from loopx.state.ledger import Ledger
 
 PER_SCOPE = 200
 
 
 def scope_of(ledger: Ledger, scope: str | None, goal_id: str | None, workspace: str | None) -> str:
-    """With no `scope`, the narrowest that the other two allow."""
+    """Name the stored scope: with no `scope`, the narrowest that the other two allow."""
     scope = scope or ("goal" if goal_id else "workspace" if workspace else EVERYWHERE)
     goal = require_goal(ledger.read(goal_id)) if goal_id else None
     if scope == EVERYWHERE:
@@ -47,7 +47,7 @@ def prefer(
     rating: str | None = None,
     turn_key: str | None = None,
 ) -> Document:
-    """The same text in the same scope is the same preference, so saying it again renews it."""
+    """Store a preference. The same text in the same scope renews it."""
     now = ledger.store.now()
     stored = memory.stored(ledger.store, [scope])
     memory.delete(ledger.store, [each for each in stored if not each.is_live(now)])
@@ -61,18 +61,8 @@ def prefer(
     return preference_document(preference)
 
 
-def require_turn(ledger: Ledger, goal_id: str, turn: str) -> str:
-    """The whole key of a turn, from that key or from the number that it starts with."""
-    events = records.read_history(ledger.store, goal_id, 0, None)
-    for key in (event["turn_key"] for event in reversed(events) if event["kind"] == "turn"):
-        if turn in (key, key.partition("-")[0]):
-            return str(key)
-    problem = f'{goal_id} has no turn "{one_line(turn)}". See: loopx history {goal_id}'
-    raise NotFound.at("turn_key", problem)
-
-
 def listed(ledger: Ledger, goal_id: str | None) -> list[Document]:
-    """The live ones: all of them, or those that one goal recalls."""
+    """List the live preferences: all of them, or those that one goal recalls."""
     scopes = goal_boundary(require_goal(ledger.read(goal_id))).memory_scopes if goal_id else None
     stored, now = memory.stored(ledger.store, scopes), ledger.store.now()
     return [preference_document(each) for each in stored if each.is_live(now)]

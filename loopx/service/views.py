@@ -1,6 +1,8 @@
 """The ledger as JSON-ready documents, for the client, the command and the pages."""
 
-from collections.abc import Sequence
+import json
+import re
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import msgspec
@@ -19,33 +21,56 @@ from loopx.control_plane.quota.should_run import decide
 from loopx.control_plane.quota.should_run_packet import blocker_document, spend_document
 from loopx.control_plane.quota.task_orchestration import standing_of
 from loopx.control_plane.todos.todo_summary import build_todo_summary
+from loopx.errors import NotFound
 from loopx.model.action import Standing
-from loopx.model.goal import Archive, Gate, GateCause, Goal
+from loopx.model.budget import Pool
+from loopx.model.goal import Archive, Gate, GateCause, Goal, TodoStatus
 from loopx.model.text import one_line
 from loopx.model.units import SECOND, format_time, usd
+from loopx.service import branches, versions
 from loopx.service.explain import plans
 from loopx.service.transitions import require_goal
 from loopx.state import fleet, pools, records
 from loopx.state.ledger import Ledger
+from loopx.state.records import Span
 from loopx.state.snapshot import Snapshot
 
 BEAT_IS_LATE = 5 * SECOND
+DROPS_SHOWN = 50
 
 
 def goal(ledger: Ledger, goal_id: str) -> Document:
     snapshot = ledger.read(goal_id, archive=True)
-    return _document(snapshot)
+    branch = branches.position(ledger.store.settings, require_goal(snapshot))
+    return {**_document(snapshot), "branch": branch}
 
 
-def status(ledger: Ledger) -> Document:
-    """Everything that a decision on any goal needs."""
-    snapshots = list(ledger.read_many(fleet.goal_ids(ledger.store)[::-1], archive=True))
-    goals = []
-    for snapshot, plan in zip(snapshots, plans(ledger, snapshots), strict=True):
-        assert plan.around is not None
-        outside = {"folder_holder": plan.around.folder_holder, "trouble": plan.around.obstacle}
-        goals.append({**_document(snapshot), **msgspec.to_builtins(outside), **_verdict(plan)})
-    return {**overview(ledger), "goals": goals}
+def every_goal(ledger: Ledger) -> Iterator[Document]:
+    """Each goal in full, oldest first, with all that a decision on it needs."""
+    listing = branches.Listing(ledger.store.settings)
+    for goal_ids in fleet.batches_of_ids(ledger.store, ledger.keys.goals):
+        snapshots = list(ledger.read_many(goal_ids, archive=True))
+        for snapshot, plan in zip(snapshots, plans(ledger, snapshots), strict=True):
+            assert plan.around is not None
+            outside = {"folder_holder": plan.around.folder_holder, "trouble": plan.around.obstacle}
+            yield {
+                **_document(snapshot),
+                **msgspec.to_builtins(outside),
+                **_verdict(plan),
+                "branch": listing.position(require_goal(snapshot)),
+            }
+
+
+def status_json(ledger: Ledger) -> Iterator[str]:
+    return as_json_pieces(overview(ledger), every_goal(ledger))
+
+
+def as_json_pieces(overview: Document, goals: Iterator[Document]) -> Iterator[str]:
+    """One JSON object: the overview, with a line for each of its "goals"."""
+    yield json.dumps({**overview, "goals": []}).removesuffix("]}")
+    for number, goal in enumerate(goals):
+        yield f"{',' if number else ''}\n{json.dumps(goal)}"
+    yield "]}"
 
 
 def overview(ledger: Ledger) -> Document:
@@ -66,7 +91,7 @@ def overview(ledger: Ledger) -> Document:
             "alive": state.beat_at is not None and state.now - state.beat_at < BEAT_IS_LATE,
             "seconds_ago": None if state.beat_at is None else (state.now - state.beat_at) / SECOND,
         },
-        "pools": [pool_document(pool) for pool in pools.all_pools(ledger.store)],
+        "pools": [pool(each) for each in pools.all_pools(ledger.store)],
         "totals": {
             "turns": _counted(counters, "turns:"),
             "tokens": counters.get("tokens", 0),
@@ -78,18 +103,36 @@ def overview(ledger: Ledger) -> Document:
     }
 
 
+def pool(stored: Pool) -> Document:
+    return {**pool_document(stored), "version": versions.of_limits(stored.limits)}
+
+
 def goal_page(
-    ledger: Ledger, standing: Standing | None, search: str, offset: int, limit: int
+    ledger: Ledger, standing: Standing | None, search: str, offset: int, limit: int, *, brief: bool
 ) -> Document:
-    found = fleet.goal_ids(ledger.store, standing)
+    """One page of rows. Its "standings" count the goals that match `search`, of any standing."""
+    store = ledger.store
     if search:
-        found = [goal_id for goal_id in found if search.lower() in goal_id.lower()]
-    return {"total": len(found), "goals": summaries(ledger, found[offset : offset + limit])}
+
+        def matching(standing: Standing | None) -> list[str]:
+            return [each for each in fleet.goal_ids(store, standing) if needle in each.lower()]
+
+        needle = search.lower()
+        found, counts = matching(standing), {each: len(matching(each)) for each in Standing}
+        page, total = found[offset : offset + limit], len(found)
+    else:
+        page, total = fleet.page_of_goal_ids(store, standing, offset, limit)
+        counts = fleet.read_fleet(store).standings
+    return {
+        "total": total,
+        "standings": {each.value: count for each, count in counts.items()},
+        "goals": summaries(ledger, page, brief=brief),
+    }
 
 
-def summaries(ledger: Ledger, goal_ids: Sequence[str]) -> list[Document]:
+def summaries(ledger: Ledger, goal_ids: Sequence[str], *, brief: bool = False) -> list[Document]:
     """One row for each goal: its progress, its budget, and why it is or is not running."""
-    rows = []
+    rows, listing = [], branches.Listing(ledger.store.settings)
     for plan in plans(ledger, list(ledger.read_many(goal_ids))):
         goal = plan.goal
         assert goal is not None
@@ -98,16 +141,24 @@ def summaries(ledger: Ledger, goal_ids: Sequence[str]) -> list[Document]:
             "id": goal.id,
             "objective": one_line(goal.spec.objective, 200),
             "status": goal.state.status.value,
+            "ended_at": time_or_none(goal.state.ended_at),
+            "workspace": goal.spec.workspace and without_login(goal.spec.workspace),
             "host": goal.spec.host.kind,
             "after": list(goal.spec.after),
             "todos_closed": goal.state.closed,
             "todos_open": len(goal.open_todos()),
             "quota": {**limits_document(quota), "compute": quota.compute, "pool": quota.pool},
+            "quota_version": versions.of_limits(quota),
             "spent": spend_document(goal.state.spent),
             "used": spend_document(budget.used(goal, plan.now)),
             "running": running_document(goal),
             "events": goal.tally.events,
         }
+        if not brief:
+            closures = records.read_closures(ledger.store, goal.id) if goal.state.closed else []
+            done = sum(closure.status is TodoStatus.DONE for closure in closures)
+            row |= {"todos_done": done, "todos_dropped": len(closures) - done}
+            row |= {"branch": listing.position(goal)}
         rows.append(row | _verdict(plan))
     return rows
 
@@ -121,49 +172,83 @@ def open_gates(ledger: Ledger, goal_id: str | None, most: int) -> list[Document]
     for goal in goals:
         if goal is None or goal.state.status.has_ended:
             continue
-        shown = goal.open_gates[: most - len(gates)]
-        texts = ledger.definitions(goal.id, [gate.id for gate in shown])
-        gates += [
-            gate_document(goal, gate, texts[gate.id].spec.text)
-            for gate in shown
-            if gate.id in texts
-        ]
+        shown, work_behind = goal.open_gates[: most - len(gates)], versions.work_behind(goal)
+        behind = {gate.id: work_behind(gate.id) for gate in shown}
+        for gate in shown:
+            wanted = [gate.id, *behind[gate.id][:DROPS_SHOWN]]
+            texts = {i: each.spec.text for i, each in ledger.definitions(goal.id, wanted).items()}
+            if gate.id in texts:
+                text = texts.pop(gate.id)
+                consequences = {
+                    "version": versions.of_gate(gate, text, behind[gate.id]),
+                    "drop_ids": behind[gate.id],
+                    "drops": [{"id": i, "text": one_line(each, 200)} for i, each in texts.items()],
+                }
+                gates.append(gate_document(goal, gate, text) | consequences)
     return gates
 
 
-def history(ledger: Ledger, goal_id: str, after: int, latest: int | None) -> list[Document]:
-    events = records.read_history(ledger.store, goal_id, after, latest)
+def history(ledger: Ledger, goal_id: str, span: Span) -> list[Document]:
+    events = records.read_history(ledger.store, goal_id, span.after, span.latest, span.before)
     return [{**event, "at": format_time(event["at"])} for event in events]
 
 
-def logs(ledger: Ledger, goal_id: str, after: int) -> Document:
-    chunks, cursor = records.read_log(ledger.store, goal_id, after)
-    return {"cursor": cursor, "chunks": [msgspec.structs.asdict(chunk) for chunk in chunks]}
+def turn(ledger: Ledger, goal_id: str, named: str, field: str) -> Document:
+    """The event of a turn, from its key or from the number that the key starts with."""
+    for event in records.newest_events(ledger.store, goal_id):
+        if event["kind"] == "turn" and named in (key := event["turn_key"], key.partition("-")[0]):
+            return event
+    problem = f'{goal_id} has no turn "{one_line(named)}". See: loopx history {goal_id}'
+    raise NotFound.at(field, problem)
 
 
-def inbox(ledger: Ledger, goal_id: str) -> list[Document]:
+def logs(ledger: Ledger, goal_id: str, span: Span) -> Document:
+    chunks, last, dropped = records.read_log_span(ledger.store, goal_id, span)
+    return {
+        "start": last - len(chunks),
+        "cursor": last,
+        "dropped": dropped,
+        "chunks": [msgspec.structs.asdict(chunk) for chunk in chunks],
+    }
+
+
+def inbox(ledger: Ledger, goal_id: str, span: Span) -> list[Document]:
     snapshot = ledger.read(goal_id)
     goal = require_goal(snapshot)
     journal, is_spent = goal.journal, budget.reply_shortfall(goal, snapshot.now) is not None
     answered = max((message.number for message in journal.messages if message.is_reply), default=0)
-    return [
+    waiting = "past_reply_limit" if is_spent else "waiting"
+    unanswered = goal.state.status.value if goal.state.status.has_ended else waiting
+    shown = [
         {
             "number": message.number,
             "kind": "reply" if message.is_reply else "message",
             "at": format_time(message.at),
             "by": message.by,
             "text": message.text,
-            "answered": message.is_reply or message.number <= answered,
-            "past_reply_limit": is_spent and not message.is_reply and message.number > answered,
+            "answered": (is_answered := message.is_reply or message.number <= answered),
+            "past_reply_limit": is_spent and not is_answered,
+            "state": "answered" if is_answered else unanswered,
         }
         for message in records.read_messages(ledger.store, goal_id)
+        if span.before is None or message.number < span.before
     ]
+    return shown if span.latest is None else shown[max(len(shown) - span.latest, 0) :]
+
+
+def without_login(text: str) -> str:
+    """Take the user and password out of each URL in a text."""
+    return re.sub(r"(?<=://)[^/\s]*@", "", text)
 
 
 def _document(snapshot: Snapshot) -> Document:
     goal = require_goal(snapshot)
     shown = goal_document(goal, snapshot.archive or Archive(), snapshot.now, snapshot.source_hash)
-    return {**shown, "todo_summary": build_todo_summary(shown, format_time(snapshot.now))}
+    return {
+        **shown,
+        "quota_version": versions.of_limits(goal.spec.quota),
+        "todo_summary": build_todo_summary(shown, format_time(snapshot.now)),
+    }
 
 
 def _verdict(plan: QuotaPlan) -> Document:
@@ -182,6 +267,7 @@ def gate_document(goal: Goal, gate: Gate, text: str) -> Document:
     failure = journal.failure if gate.cause is not GateCause.ACCEPTANCE else None
     return {
         "goal_id": goal.id,
+        "goal_status": goal.state.status.value,
         "id": gate.id,
         "cause": gate.cause.value,
         "text": text,

@@ -1,5 +1,6 @@
 """The fleet as a whole: its indexes of goals, its counters and its refused commands."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import msgspec
@@ -51,13 +52,38 @@ def read_fleet(store: Store) -> FleetState:
 
 
 def goal_ids(store: Store, standing: Standing | None = None) -> list[str]:
-    """Newest first."""
+    """Every goal, or those that stand so, newest first."""
+    return page_of_goal_ids(store, standing, 0, 2**31)[0]
+
+
+def page_of_goal_ids(
+    store: Store, standing: Standing | None, offset: int, limit: int
+) -> tuple[list[str], int]:
+    """One page of `goal_ids`, and how many there are in all."""
     index = store.keys.goals if standing is None else store.keys.standing(standing)
-    return [goal_id.decode() for goal_id in store.fetch("ZREVRANGE", index, 0, -1)]
+    batch = Batch().read("ZREVRANGE", index, offset, offset + limit - 1 if limit else 0)
+    found, total = store.run(batch.read("ZCARD", index)).results
+    return [goal_id.decode() for goal_id in found[:limit]], total
+
+
+def batches_of_ids(
+    store: Store, index: str, since: Millis = 0, until: Millis | str = "+inf", size: int = 100
+) -> Iterator[list[str]]:
+    """Walk an index of goals by time, oldest first. Goals may come and go between batches."""
+    tied: set[bytes] = set()
+    while True:
+        limit = ("LIMIT", 0, size + len(tied))
+        flat = store.fetch("ZRANGEBYSCORE", index, since, until, "WITHSCORES", *limit)
+        times = {name: int(float(at)) for name, at in zip(flat[::2], flat[1::2], strict=True)}
+        if not (fresh := [name for name in times if name not in tied]):
+            return
+        yield [name.decode() for name in fresh]
+        since = times[fresh[-1]]
+        tied = {name for name, at in times.items() if at == since}
 
 
 def gated_goal_ids(store: Store, most: int) -> list[str]:
-    """Longest waiting first."""
+    """The goals with an open gate, longest waiting first."""
     return [goal_id.decode() for goal_id in store.fetch("ZRANGE", store.keys.gated, 0, most - 1)]
 
 

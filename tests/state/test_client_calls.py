@@ -63,3 +63,30 @@ def test_one_name_stands_for_a_list_of_one(client):
     assert client.should_run("g", "scheduler").keys() > client.should_run("g", None).keys()
     with pytest.raises(BadInput, match="timeout"):
         client.wait("g", "1s")
+
+
+GOAL = goal_file(todos=("a", "b"), gates=[{"id": "go"}, {"id": "stop"}])
+RELEASED = [
+    ("submit", [GOAL], {}, "37fa6f0d8df507c01a3f6db9286eefee"),
+    ("pause", ["g"], {}, "50050fafd1f528aab3019b2310d5c824"),
+    ("resume", ["g"], {}, "b66281bdee09403ddda6bd7116966518"),
+    ("retry", ["g"], {}, "500286f633a22354204933b213573628"),
+    ("add_todo", ["g", "More"], {"validate": "true"}, "8c343d6353b28e72281c389d2a0aea4c"),
+    ("complete_todo", ["g", "a"], {}, "d8f53a0d7a9b20083ab353e8053b1ade"),
+    ("drop_todo", ["g", "b"], {}, "7b0b4ed22e2942cd64622d08e5e3182f"),
+    ("approve", ["g", "go", "Yes"], {}, "9d6747fcf840a886ae564f0344bc0921"),
+    ("reject", ["g", "stop"], {}, "2bf7f9706ad37111fab7891c812379e4"),
+    ("send_message", ["g", "Hello"], {}, "c9164212983c394eaf30ca7440f79403"),
+    ("set_quota", ["g"], {"usd": 3}, "3100c1e5f97a8e02b2c6b161ab3dfa53"),
+    ("cancel", ["g"], {}, "5facb6208e382f2abbadbed6aa6871a4"),
+    ("remove", ["g"], {}, "6407fe76892ae01f1677164752184062"),
+]
+
+
+def test_a_request_is_stored_under_the_key_that_release_2512737_gave_it(worker):
+    """Otherwise one that is sent again across an upgrade would apply twice."""
+    sender, store = worker.client.acting_as("ann", "request-1"), worker.ledger.store
+    for method, args, kwargs, key in RELEASED:
+        getattr(sender, method)(*args, **kwargs)
+        stored = store.keys.removals if method == "remove" else store.keys.part("operations", "g")
+        assert store.fetch("ZSCORE", stored, f"request/{key}"), method
