@@ -1,1 +1,1 @@
-"""The programs that do a turn's work, and the supervision of their processes."""
+"""The programs that do a turn's work."""

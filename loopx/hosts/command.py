@@ -15,6 +15,7 @@ from loopx.hosts.exchange import (
     highest,
     report_of,
     request_of,
+    summary_limit,
     timed_out,
     usage_in,
 )
@@ -44,8 +45,8 @@ class CommandHost:
         if not (command := call.spec.command):
             return HostReport(trouble=_NO_COMMAND)
         version = one_line(os.path.basename(program_of(command) or "sh"), 60)
-        if trouble := _missing(command, call.env, call.workspace):
-            return HostReport(trouble=trouble, version=version)
+        if obstacle := _missing(command, call.env, call.workspace):
+            return HostReport(trouble=obstacle, version=version)
         with ExitStack() as cleanup:
             try:
                 folder = cleanup.enter_context(private_folder(outside=call.workspace))
@@ -84,7 +85,7 @@ class _ResultFile:
         self._last_version: tuple[int, int] | None = None
 
     def report_usage(self) -> None:
-        """While the host runs. What cannot be read may be half written, and is left for later."""
+        """Pass on a running host's usage. An unreadable file may be half written, and waits."""
         before = self.usage
         with suppress(OSError, _Unreadable):
             info = self.path.lstat()
@@ -97,7 +98,7 @@ class _ResultFile:
             self._call.report_usage(self.usage)
 
     def read(self) -> object:
-        """The file's JSON, or None if there is no file. Takes note of the usage in it."""
+        """Read the file's JSON and note the usage in it. None if there is no file."""
         try:
             raw = self._bytes()
             result = json.loads(raw.decode(json.detect_encoding(raw), "replace"), strict=False)
@@ -136,14 +137,14 @@ def _report(
     if finished.ending is Ending.STOPPED:
         return HostReport(stopped=True, usage=file.usage, version=version)
     if result is None and _never_started(command, finished):
-        trouble = Obstacle(one_line(finished.output, 300), _FIX)
-        return HostReport(trouble=trouble, usage=file.usage, version=version)
+        obstacle = Obstacle(one_line(finished.output, 300), _FIX)
+        return HostReport(trouble=obstacle, usage=file.usage, version=version)
     if finished.ending is Ending.TIMED_OUT:
         cause = timed_out(call)
     elif finished.code != 0:
         cause = _bad_exit(finished.code)
     if not cause:
-        return report_of(result, file.usage, version, finished.output)
+        return report_of(result, file.usage, version, finished.output, summary_limit(call.request))
     cause += _full_disk_note(call.workspace, file.path.parent)
     return failure(cause, file.usage, version, finished.output)
 
@@ -156,7 +157,7 @@ def _missing(command: Command, env: Mapping[str, str], cwd: Path | None) -> Obst
 
 
 def _never_started(command: Command, finished: Finished) -> bool:
-    """A program can exit 126 or 127 by itself. The shell's own complaint tells the two apart."""
+    """Tell a program that could not start from one that exited 126 or 127 by itself."""
     if finished.ending is not Ending.EXITED or finished.code not in (126, 127):
         return finished.ending is Ending.NOT_STARTED
     program, said = program_of(command), finished.output.strip()

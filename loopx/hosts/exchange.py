@@ -11,6 +11,7 @@ from loopx.hosts.base import HostCall
 from loopx.inputs.host_result import parse_host_result, parse_usage
 from loopx.model.budget import Usage
 from loopx.model.host import HostReport, HostResult
+from loopx.model.limits import MESSAGE_BYTES, SUMMARY_CHARS
 from loopx.model.text import head, printable, tail
 from loopx.model.units import format_duration, usd
 from loopx.process.environment import redact
@@ -26,12 +27,12 @@ def request_of(call: HostCall) -> dict[str, Any]:
 
 
 def highest(one: Usage, other: Usage) -> Usage:
-    """Usage is a running total, so a host cannot take back what it has reported."""
+    """Take the higher of each figure: a host cannot take back usage that it has reported."""
     return Usage(max(one.tokens, other.tokens), max(one.micros, other.micros))
 
 
 def usage_in(result: object) -> Usage:
-    """Each figure that is readable, whatever is wrong with the rest of the result."""
+    """Read each figure of usage that is readable, whatever is wrong with the rest of the result."""
     usage = Usage()
     if isinstance(result, Mapping) and isinstance(figures := result.get("usage"), Mapping):
         for name in ("tokens", "usd"):
@@ -40,10 +41,17 @@ def usage_in(result: object) -> Usage:
     return usage
 
 
-def report_of(result: object, seen: Usage, version: str, output: str = "") -> HostReport:
-    """The report on a host that ended well. `seen` is the usage that it reported on the way."""
+def summary_limit(request: Mapping[str, object]) -> int:
+    """Say how many characters of the summary are kept. A reply to a person can be longer."""
+    return MESSAGE_BYTES if request.get("action") == "inbox_reply" else SUMMARY_CHARS
+
+
+def report_of(
+    result: object, seen: Usage, version: str, output: str = "", limit: int = SUMMARY_CHARS
+) -> HostReport:
+    """Report on a host that ended well. `seen` is the usage that it reported on the way."""
     try:
-        parsed = HostResult() if result is None else parse_host_result(result)
+        parsed = HostResult() if result is None else parse_host_result(result, limit)
     except ContractError as error:
         cause = f"The host's result is not valid: {error}"
         return failure(cause, highest(seen, usage_in(result)), version, output)

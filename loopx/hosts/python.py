@@ -15,7 +15,15 @@ from typing import Any
 
 from loopx.errors import BadInput
 from loopx.hosts.base import HostCall
-from loopx.hosts.exchange import failure, highest, report_of, request_of, timed_out, usage_in
+from loopx.hosts.exchange import (
+    failure,
+    highest,
+    report_of,
+    request_of,
+    summary_limit,
+    timed_out,
+    usage_in,
+)
 from loopx.inputs.host_result import parse_usage
 from loopx.model.budget import Usage
 from loopx.model.callables import load_callable
@@ -33,7 +41,7 @@ class PythonHost:
         try:
             load_callable(spec.callable or "")
         except BadInput as error:
-            return _trouble(error)
+            return _obstacle(error)
         return None
 
     def run(self, call: HostCall) -> HostReport:
@@ -41,7 +49,7 @@ class PythonHost:
         try:
             function = load_callable(name)
         except BadInput as error:
-            return HostReport(trouble=_trouble(error), version=name)
+            return HostReport(trouble=_obstacle(error), version=name)
         if call.runner.stop_reason:
             return HostReport(stopped=True, version=name)
 
@@ -58,7 +66,7 @@ class PythonHost:
             return failure(timed_out(call), usage, name)
         if job.traceback:
             return failure("The host raised an exception.", usage, name, job.traceback)
-        return report_of(job.result, usage, name)
+        return report_of(job.result, usage, name, limit=summary_limit(call.request))
 
 
 class Request(dict[str, Any]):
@@ -76,7 +84,7 @@ class Request(dict[str, Any]):
         return self._job.must_stop()
 
     def wait_for_stop(self, seconds: float) -> bool:
-        """Use in place of `time.sleep`. Returns True, early, if a stop is requested."""
+        """Sleep, as `time.sleep` does, but return True early if a stop is requested."""
         until = time.monotonic() + seconds
         while not self.stop_requested and (left := until - time.monotonic()) > 0:
             time.sleep(min(left, _STOP_CHECK_SECONDS))
@@ -174,6 +182,6 @@ def _serve(inbox: SimpleQueue[_Job]) -> None:
         del job
 
 
-def _trouble(error: BadInput) -> Obstacle:
+def _obstacle(error: BadInput) -> Obstacle:
     fix = "Install the module or put it in the worker's working folder, or correct host.callable"
     return Obstacle(redact(f"The host {error}"), fix)

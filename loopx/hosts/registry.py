@@ -12,12 +12,13 @@ _BUILT_IN = {
     "python": "loopx.hosts.python:PythonHost",
     "claude": "loopx.hosts.agents.claude:ClaudeHost",
     "codex": "loopx.hosts.agents.codex:CodexHost",
+    "acp": "loopx.hosts.agents.acp:AcpHost",
 }
 
 
 @cache
 def host_for(kind: str) -> Host:
-    """All turns share one host of each kind. An entry point names its class, or a factory."""
+    """Load the one host of a kind, or raise BadInput. An entry point names a class or factory."""
     target = _BUILT_IN.get(kind) or _installed().get(kind)
     if target is None:
         raise BadInput.at(

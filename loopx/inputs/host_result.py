@@ -17,8 +17,11 @@ _COMMANDS = ("validate", "accept", "setup", "command", "check", "run")
 """Fields in which a host may offer a command for a todo. Only a person may give one."""
 
 
-def parse_host_result(data: object) -> HostResult:
-    """None and {} mean done. Raises ContractError, naming each field that does not fit."""
+def parse_host_result(data: object, summary_limit: int = limits.SUMMARY_CHARS) -> HostResult:
+    """Read a host's result, in which None and {} mean done.
+
+    Raises ContractError, naming each field that does not fit.
+    """
     result = _read(data)
     todos = tuple(ProposedTodo(t.text, t.priority, t.id, t.after) for t in result.todos)
     if sum(len(todo.text.encode()) for todo in todos) > limits.RESULT_BYTES:
@@ -27,10 +30,10 @@ def parse_host_result(data: object) -> HostResult:
     asks = result.status is HostStatus.ASK
     return HostResult(
         status=result.status,
-        summary=_with_note(result.summary, _commands_in(data)),
+        summary=_summary(result.summary, _commands_in(data), summary_limit),
         usage=Usage(result.usage.tokens, result.usage.usd),
         todos=todos,
-        question=result.question or (result.summary if asks else ""),
+        question=head(result.question or (result.summary if asks else ""), limits.SUMMARY_CHARS),
         retry_after=result.retry_after,
         verdict=result.verdict,
     )
@@ -55,8 +58,8 @@ def _encodable(value: object) -> str:
     return re.sub("[\ud800-\udfff]", "\ufffd", value.replace("\0", ""))
 
 
-def _cut(value: object) -> str:
-    return head(_encodable(value).strip(), limits.SUMMARY_CHARS)
+def _text(value: object) -> str:
+    return _encodable(value).strip()
 
 
 def _todo_text(value: object) -> str:
@@ -107,11 +110,11 @@ def _commands_in(result: object) -> list[str]:
     return [name for name in _COMMANDS if any(table.get(name) for table in tables)]
 
 
-def _with_note(summary: str, dropped: list[str]) -> str:
+def _summary(summary: str, dropped: list[str], limit: int) -> str:
     if not dropped:
-        return summary
+        return head(summary, limit)
     note = f"[Dropped from the proposed todos: {', '.join(dropped)}. A host cannot set a command.]"
-    return f"{head(summary, limits.SUMMARY_CHARS - len(note) - 1)} {note}".strip()
+    return f"{head(summary, limit - len(note) - 1)} {note}".strip()
 
 
 def _id(value: object) -> str:
@@ -150,9 +153,9 @@ class _Todo(Section):
 
 class _Result(Section):
     status: Annotated[HostStatus, PlainValidator(_status)] = HostStatus.DONE
-    summary: Annotated[str, PlainValidator(_cut)] = ""
+    summary: Annotated[str, PlainValidator(_text)] = ""
     usage: _Usage = _Usage()
     todos: Annotated[tuple[_Todo, ...], BeforeValidator(_short_list)] = ()
-    question: Annotated[str, PlainValidator(_cut)] = ""
+    question: Annotated[str, PlainValidator(_text)] = ""
     retry_after: Annotated[int | None, PlainValidator(units.parse_duration)] = None
     verdict: Annotated[Literal["approve", "reject"] | None, PlainValidator(_verdict)] = None

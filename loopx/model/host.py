@@ -20,7 +20,7 @@ class HostStatus(StrEnum):
 
 
 class ProposedTodo(Struct, frozen=True, omit_defaults=True):
-    """A host may propose work, but never the command that checks it."""
+    """Work that a host proposes. It can never give the command that checks it."""
 
     text: str
     priority: int | None = None
@@ -63,7 +63,7 @@ class Conversation(Struct, frozen=True, omit_defaults=True):
 
 
 class HostReport(Struct, frozen=True, omit_defaults=True):
-    """How a host's run ended: with a result, a failure, a trouble, or stopped from outside."""
+    """How a host's run ended: with a result, a failure, an obstacle, or stopped from outside."""
 
     result: HostResult | None = None
     failure: str = ""
@@ -76,3 +76,5 @@ class HostReport(Struct, frozen=True, omit_defaults=True):
     """The last usage seen, however the run ended."""
     version: str = ""
     conversation: Conversation | None = None
+    denials: tuple[str, ...] = ()
+    """The tool calls that the agent was not permitted, each with the reason."""

@@ -72,7 +72,7 @@ def main(folder, kind, *args):
     if launch["isolated"]:
         raise_loopback()
     env = {name: os.environ[name] for name in KEPT if name in os.environ} | launch["env"]
-    if "--version" not in args:
+    if "--version" not in args and args[0] != "sandbox":
         announce(folder, args)
         env["ANTHROPIC_BASE_URL"] = url = start_relay(folder)
         if kind == "codex":

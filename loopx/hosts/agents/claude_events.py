@@ -17,6 +17,7 @@ class Tokens(Struct):
 
 class Block(Struct):
     type: str = ""
+    id: str = ""
     text: str = ""
     name: str = ""
     input: dict[str, Any] = {}
@@ -63,6 +64,9 @@ class System(Struct, tag="system"):
     subtype: str = ""
     session_id: str = ""
     content: object = None
+    tool_name: str = ""
+    tool_use_id: str = ""
+    decision_reason: str = ""
 
 
 class Streamed(Struct, tag="stream_event"):
@@ -75,6 +79,8 @@ class Assistant(Struct, tag="assistant"):
     parent_tool_use_id: str | None = None
     error: str | None = None
     """Set by the program, never by the model."""
+    api_error_status: int | None = None
+    api_error_type: str | None = None
 
 
 class ToolResults(Struct, tag="user"):

@@ -5,8 +5,9 @@ from msgspec import Struct
 
 class Tokens(Struct):
     input_tokens: int = 0
-    """The cached ones among them."""
+    """With those that were read from the cache or written to it."""
     cached_input_tokens: int = 0
+    cache_write_input_tokens: int = 0
     output_tokens: int = 0
 
 
@@ -72,6 +73,9 @@ class RateLimits(Struct):
 class Payload(Struct):
     type: str = ""
     role: str = ""
+    model: str | None = None
+    to_model: str | None = None
+    """The service has handed the turn to another model."""
     usage: Tokens | None = None
     rate_limits: RateLimits | None = None
     error: Error | None = None

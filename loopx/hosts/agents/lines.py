@@ -2,13 +2,15 @@
 
 import contextlib
 import json
+import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TypeVar
+from typing import BinaryIO, TypeVar
 
 import msgspec
 
 from loopx.model.limits import KB, RESULT_BYTES
+from loopx.process.scratch import open_inside
 
 T = TypeVar("T")
 
@@ -44,10 +46,15 @@ class Lines:
 
 
 class ConversationFile:
-    """Follows the file in which a program keeps a conversation. It may not exist yet."""
+    """Follows the file in which a program keeps a conversation. It may not exist yet.
 
-    def __init__(self, folder: Path, pattern: str, on_line: Callable[[bytes], None]) -> None:
-        self._folder = folder
+    A sandboxed program can write all that is `within` a folder, so no link there is followed.
+    """
+
+    def __init__(
+        self, folder: Path, pattern: str, on_line: Callable[[bytes], None], within: Path | None
+    ) -> None:
+        self._folder, self._within = folder, within
         self._pattern = pattern
         self._lines = Lines(on_line)
         self._path: Path | None = None
@@ -57,7 +64,8 @@ class ConversationFile:
         """Leave out the earlier turns, which were charged already. False if there is no file."""
         with contextlib.suppress(OSError):
             if path := self._find(conversation_id):
-                self._offset = path.stat().st_size
+                with self._open(path) as file:
+                    self._offset = file.seek(0, os.SEEK_END)
                 return True
         return False
 
@@ -69,9 +77,12 @@ class ConversationFile:
     def _new_chunks(self, conversation_id: str) -> Iterator[bytes]:
         with contextlib.suppress(OSError):
             if path := self._find(conversation_id):
-                with path.open("rb") as file:
+                with self._open(path) as file:
                     file.seek(self._offset)
                     yield from iter(lambda: file.read(256 * KB), b"")
+
+    def _open(self, path: Path) -> BinaryIO:
+        return open_inside(self._within or path.parent, path)
 
     def _find(self, conversation_id: str) -> Path | None:
         if self._path is None:
@@ -80,7 +91,7 @@ class ConversationFile:
 
 
 def parse_json(text: str | bytes) -> object:
-    """None if it is not JSON. Unlike msgspec's, this parser takes half of a surrogate pair."""
+    """Parse JSON, or return None. Unlike msgspec's, this parser takes half a surrogate pair."""
     try:
         return json.loads(text if isinstance(text, str) else text.decode(errors="replace"))
     except (ValueError, RecursionError):
@@ -88,7 +99,7 @@ def parse_json(text: str | bytes) -> object:
 
 
 def convert(data: object, shape: type[T]) -> T | None:
-    """None if it has another shape: the programs add new kinds of event in most releases."""
+    """Convert data to a shape, or return None: most releases add new kinds of event."""
     try:
         return msgspec.convert(data, shape)
     except (msgspec.ValidationError, UnicodeError):

@@ -3,7 +3,7 @@
 import re
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import ClassVar
 
 from msgspec.structs import replace
@@ -11,98 +11,117 @@ from msgspec.structs import replace
 from loopx.errors import ContractError
 from loopx.hosts.agents.answer import read_answer
 from loopx.hosts.agents.lines import ConversationFile, Lines, parse_json
-from loopx.hosts.agents.program import version_of, with_arguments
+from loopx.hosts.agents.program import is_older, version_of, with_arguments
+from loopx.hosts.agents.refusals import obstructed
 from loopx.hosts.base import HostCall
 from loopx.hosts.exchange import failure
 from loopx.model.budget import Usage
-from loopx.model.host import Conversation, HostReport, HostResult, HostStatus, Obstacle
+from loopx.model.host import Conversation, HostReport
 from loopx.model.limits import CHECK_OUTPUT_CHARS, SUMMARY_CHARS
 from loopx.model.process import Ending, Finished
 from loopx.model.spec import Command, Prices
 from loopx.model.text import head, one_line, printable, tail
-from loopx.model.units import DAY, SECOND, Micros, format_duration
+from loopx.model.units import Micros, format_duration
 from loopx.process.environment import redact
 
-LONGEST_WAIT = 31 * DAY
-SHELL_COULD_NOT_START = (126, 127)
+GRACE_SECONDS = 5.0
+"""How long a program that has given its result may take to exit."""
+_MOST_DENIALS = 10
+_SHELL_COULD_NOT_START = (126, 127)
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 
-class AgentRun(ABC):
-    """A subclass reads its program's events into these attributes."""
+class _Overdue(Exception):
+    """Raised through the runner, which then kills the program."""
 
-    name: ClassVar[str]
+
+class AgentRun(ABC):
+    """Supervises a program that prints JSON Lines. A subclass reads them into the attributes."""
+
+    name: str
     how_to_install: ClassVar[str]
-    how_to_answer: ClassVar[str]
-    file: ConversationFile
 
     def __init__(self, call: HostCall, env: Mapping[str, str]) -> None:
         self.call = call
         self.env = env
+        self.version = ""
         self.resumed: Conversation | None = None
         self.conversation_id = ""
         self.answer: object = None
         self.is_ending = False
         """The model's latest response was its answer, so there is nothing left to stop."""
+        self.exit_by: float | None = None
+        """When to end a program that has nothing more to do, on the monotonic clock."""
+        self._denials: list[str] = []
         self._reported = Usage()
         self._stray_output = ""
 
     @abstractmethod
-    def on_event(self, data: object) -> None:
+    def on_event(self, data: dict[str, object]) -> None:
         """Take one event from standard output."""
 
     @abstractmethod
     def usage(self) -> Usage:
-        """What this start of the program has used so far."""
+        """Return what this start of the program has used so far."""
 
     @abstractmethod
     def error_report(self) -> HostReport | None:
-        """How the turn ended, if the program's own events say that it went wrong."""
+        """Report how the turn ended, if the program's own events say that it went wrong."""
 
     @property
     def earlier_total(self) -> Usage:
         same = self.resumed and self.resumed.id == self.conversation_id
         return self.resumed.total if self.resumed and same else Usage()
 
-    def resume(self, conversation: Conversation | None) -> None:
-        """Carry on the conversation, if this machine has it."""
-        known = conversation and _UUID.fullmatch(conversation.id)
-        if conversation and known and self.file.skip_history(conversation.id):
-            self.resumed = conversation
-
-    def began(self, conversation_id: str) -> None:
-        if _UUID.fullmatch(conversation_id) and not self.conversation_id:
-            self.conversation_id = conversation_id
-
-    def could_not_resume(self, report: HostReport) -> bool:
-        return bool(self.resumed and report.failure and not self.conversation_id)
-
-    def execute(self, program: Command, arguments: Sequence[str]) -> HostReport:
-        call = self.call
-        version = version_of(program, call, self.env)
+    def supervise(self, command: Command, stdin: bytes | int) -> Finished:
         stdout, stderr = Lines(self._on_line), Lines(self._on_stray_line)
-        finished = call.runner.run(
-            with_arguments(program, *arguments),
-            cwd=call.workspace,
-            env=self.env,
-            timeout=call.spec.timeout,
-            stdin=f"{call.request['prompt']}\n\n{self.how_to_answer}\n".encode(errors="replace"),
-            on_stdout=stdout.feed,
-            on_stderr=stderr.feed,
-            on_wait=self._meter,
-        )
+        try:
+            finished = self.call.runner.run(
+                command,
+                cwd=self.call.workspace,
+                env=self.env,
+                timeout=self.call.spec.timeout,
+                stdin=stdin,
+                on_stdout=stdout.feed,
+                on_stderr=stderr.feed,
+                on_wait=self.on_wait,
+            )
+        except _Overdue:
+            self.log(f"{self.name} did not exit by itself, and was ended")
+            finished = Finished(Ending.EXITED, 0)
         stdout.end_line()
         stderr.end_line()
-        self._read_file()
+        return finished
+
+    def on_wait(self) -> None:
+        self._report_usage()
+        if self.exit_by is not None and time.monotonic() >= self.exit_by:
+            raise _Overdue
+
+    def expect_exit(self) -> None:
+        self.is_ending, self.exit_by = True, time.monotonic() + GRACE_SECONDS
+
+    def report(self, finished: Finished) -> HostReport:
         report, usage = self._outcome(finished), self.usage()
         return replace(
             report,
             result=report.result and replace(report.result, usage=usage),
             usage=usage,
-            version=version,
+            version=self.version,
             # A failed turn's edits are set aside, so its conversation would mislead the next.
             conversation=None if report.failure else self._conversation(usage),
+            denials=tuple(self._denials),
         )
+
+    def failed(self, what: str) -> HostReport:
+        return failure(f"{self.name} {what}", Usage(), "", self._stray_output)
+
+    def denied(self, what: str, why: str) -> None:
+        """Note a tool call that was not permitted, for the log and the turn's history."""
+        text = f"{self.name} was denied {one_line(redact(what), 200)}: {why}"
+        self.log(text)
+        if text not in self._denials and len(self._denials) < _MOST_DENIALS:
+            self._denials.append(text)
 
     def log(self, text: str, prefix: str = "") -> None:
         lines = printable(head(redact(text), SUMMARY_CHARS)).strip().splitlines()
@@ -130,18 +149,10 @@ class AgentRun(ABC):
         self._stray_output = tail(f"{self._stray_output}\n{text}", CHECK_OUTPUT_CHARS)
         self.log(text)
 
-    def _read_file(self) -> None:
-        if self.conversation_id:
-            self.file.catch_up(self.conversation_id)
-
-    def _meter(self) -> None:
-        self._read_file()
-        self._report_usage()
-
     def _report_usage(self) -> None:
         usage = self.usage()
         would_waste_the_answer = self.is_ending and self.call.allowance.is_exceeded_by(usage)
-        if usage != self._reported and not would_waste_the_answer:
+        if usage != self._reported and not would_waste_the_answer and not self.call.metered:
             self._reported = usage
             self.call.report_usage(usage)
 
@@ -155,51 +166,95 @@ class AgentRun(ABC):
     def _outcome(self, finished: Finished) -> HostReport:
         if finished.ending is Ending.STOPPED or self.call.runner.stop_reason:
             return HostReport(stopped=True)
-        if finished.ending is Ending.TIMED_OUT:
-            return self.failed(
-                f"timed out after {format_duration(self.call.spec.timeout)} (host.timeout)"
-            )
+        has_answered = self.answer is not None and self.exit_by is not None
+        if finished.ending is Ending.TIMED_OUT and not has_answered:
+            limit = format_duration(self.call.spec.timeout)
+            return self.failed(f"timed out after {limit} (host.timeout)")
         if finished.ending is Ending.NOT_STARTED or (
-            finished.code in SHELL_COULD_NOT_START and not self.conversation_id
+            finished.code in _SHELL_COULD_NOT_START and not self.conversation_id
         ):
-            return troubled(f"{self.name} could not start: {finished.output}", self.how_to_install)
+            problem = f"{self.name} could not start: {finished.output}"
+            return obstructed(problem, self.how_to_install)
         if report := self.error_report():
             return report
-        if not finished.ok:
+        if finished.ending is Ending.EXITED and finished.code:
             return self.failed(f"exited with status {finished.code}")
         try:
-            return HostReport(result=read_answer(self.answer))
+            return HostReport(result=read_answer(self.answer, self.call.request))
         except ContractError as error:
             return self.failed(f"gave no readable result: {error}")
 
-    def failed(self, what: str) -> HostReport:
-        return failure(f"{self.name} {what}", Usage(), "", self._stray_output)
+
+class PromptRun(AgentRun):
+    """A program that reads one prompt on standard input, and keeps a conversation file."""
+
+    minimum_version: ClassVar[str]
+    """An older one lacks an option that LoopX passes, or reports usage that it would misread."""
+    how_to_answer: ClassVar[str]
+    program: Command
+    file: ConversationFile
+
+    @abstractmethod
+    def start(self) -> HostReport:
+        """Build the arguments, and call `execute`."""
+
+    @classmethod
+    def take_turn(cls, call: HostCall, env: Mapping[str, str]) -> HostReport:
+        """Resume the conversation if this machine has it whole, and otherwise start a new one."""
+        run, known = cls(call, env), call.conversation
+        if known and _UUID.fullmatch(known.id) and run.file.skip_history(known.id):
+            run.resumed = known
+        report = run._start_if_able()
+        if run.resumed and report.failure and not run.conversation_id:
+            return cls(call, env)._start_if_able()
+        return report
+
+    def find_obstacle(self) -> HostReport | None:
+        """Look for what would make the turn useless, before anything is spent."""
+        if not is_older(self.version, self.minimum_version):
+            return None
+        problem = f"{self.name} {self.version} is too old: LoopX needs {self.minimum_version}"
+        return obstructed(problem, f"Upgrade {self.name} on the worker")
+
+    def execute(self, *arguments: str, note: str = "") -> HostReport:
+        parts = (self.call.request["prompt"], note, self.how_to_answer)
+        prompt = "\n\n".join(filter(None, parts)) + "\n"
+        command = with_arguments(self.program, *arguments)
+        finished = self.supervise(command, prompt.encode(errors="replace"))
+        self._read_file()
+        return self.report(finished)
+
+    def began(self, conversation_id: str) -> None:
+        if _UUID.fullmatch(conversation_id) and not self.conversation_id:
+            self.conversation_id = conversation_id
+
+    def on_wait(self) -> None:
+        self._read_file()
+        super().on_wait()
+
+    def _start_if_able(self) -> HostReport:
+        self.version = version_of(self.program, self.minimum_version, self.call, self.env)
+        if report := self.find_obstacle():
+            return replace(report, version=self.version, conversation=self.call.conversation)
+        return self.start()
+
+    def _read_file(self) -> None:
+        if self.conversation_id:
+            self.file.catch_up(self.conversation_id)
 
 
-def troubled(problem: str, fix: str) -> HostReport:
-    return HostReport(trouble=Obstacle(one_line(redact(problem), 400), fix))
-
-
-def limited(message: str, resets_at: float | None = None) -> HostReport:
-    """`resets_at` is Unix time, so no time zone is involved. If it has passed, LoopX backs off."""
-    wait = min(round(((resets_at or 0) - time.time()) * SECOND), LONGEST_WAIT)
-    summary = one_line(redact(message), 400)
-    return HostReport(
-        HostResult(HostStatus.LIMITED, summary, retry_after=wait if wait > 0 else None)
-    )
-
-
-def cost(prices: Prices | None, *, fresh: int, cached: int, output: int) -> Micros:
-    """Rounded up, so that a priced token is never free."""
+def cost(prices: Prices | None, *, fresh: int, cached: int, written: int, output: int) -> Micros:
+    """Price tokens, rounding up so that none is free. `written` are writes to the cache."""
     if prices is None:
         return 0
-    cached_price = prices.input if prices.cached_input is None else prices.cached_input
-    millionths = fresh * prices.input + cached * cached_price + output * prices.output
+    read = prices.input if prices.cached_input is None else prices.cached_input
+    write = prices.input if prices.cache_write is None else prices.cache_write
+    millionths = fresh * prices.input + cached * read + written * write + output * prices.output
     return -(-millionths // 1_000_000)
 
 
 def beyond(total: Usage, earlier: Usage) -> Usage:
-    """A running total that went down was restarted, and is all new."""
+    """Subtract an earlier running total. One that went down was restarted, and is all new."""
     if total.tokens < earlier.tokens:
         return total
     return Usage(total.tokens - earlier.tokens, max(0, total.micros - earlier.micros))

@@ -96,11 +96,33 @@ def test_an_answer_that_passes_the_allowance_is_kept(agent):
     assert agent.runner.stop_reason is None
 
 
-def test_codex_does_not_start_under_a_money_limit_without_prices(codex):
-    report = codex.run(Answer(), allowance=Allowance(micros=DOLLAR))
+@pytest.mark.parametrize(
+    ("host", "micros"),
+    [
+        ({"model": "gpt-5"}, 300),
+        ({"model": "gpt-5", "prices": Prices(DOLLAR, DOLLAR)}, 100),
+        ({"args": ("--model=gpt-5",), "prices": Prices(DOLLAR, DOLLAR)}, 300),
+        ({"args": ("--model=my-model",), "prices": Prices(DOLLAR, DOLLAR)}, 100),
+    ],
+)
+def test_codex_is_priced_by_the_model_that_answered(codex, host, micros):
+    report = codex.run(Answer(), allowance=Allowance(micros=DOLLAR), **host)
+    assert report.usage == Usage(100, micros)  # The list prices of gpt-5 are $1.25 and $10.
 
+
+def test_codexs_cache_writes_have_their_own_price(codex):
+    prices = Prices(input=DOLLAR, output=DOLLAR, cache_write=3 * DOLLAR)
+    report = codex.run(Answer(written_tokens=1000), model="my-model", prices=prices)
+    assert report.usage == Usage(1100, 3100)
+
+
+@pytest.mark.parametrize("host", [{"model": "my-model"}, {"args": ("--model=my-model",)}])
+def test_codex_does_not_work_under_a_money_limit_with_a_model_of_no_known_price(codex, host):
+    report = codex.run(Hang(), allowance=Allowance(micros=DOLLAR), **host)
+
+    assert '"my-model"' in report.trouble.problem
     assert "host.prices" in report.trouble.fix
-    assert codex.model.starts == []
+    assert len(codex.model.starts) == ("args" in host)
 
 
 @pytest.mark.parametrize("zone", ["UTC", "America/Los_Angeles", "Asia/Kolkata"])
