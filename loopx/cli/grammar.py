@@ -23,6 +23,7 @@ GATE = argument("gate_id", "GATE", "the gate's id")
 TURN = argument("turn", "TURN", "its number or key, from `loopx history`")
 TRIGGER = argument("trigger_id", "ID", "the template's id")
 TOKEN = argument("name", "NAME", "the token's name, which the history records")
+PROGRAM = argument("--command", "CMD", "what a command or acp host runs", dest="host_command")
 ROLES = ("viewer", "approver", "operator", "admin")
 NOTE = argument("--note", "TEXT", "recorded, and shown in the next prompt", default="")
 SCOPE = argument("--scope", None, "which goals recall it", choices=("goal", "workspace", "all"))
@@ -55,7 +56,7 @@ RUN = (
     switch("--sandbox", "confine the host and the checks", default=None),
     switch("--meter", "send model calls through LoopX, which holds the key", default=None),
     argument("--host", "KIND", "claude, codex, acp, command or python"),
-    argument("--command", "CMD", "what a command or acp host runs", dest="host_command"),
+    PROGRAM,
     argument("--callable", "MODULE:FUNCTION", "what a python host calls"),
     argument("--model", "NAME", "the agent's model"),
     argument("--protect", "GLOB", "files that no turn may change; repeatable", action="append"),
@@ -94,6 +95,7 @@ COMMANDS = (
         (
             argument("--objective", "TEXT", "what to achieve"),
             argument("--host", "KIND", "claude, codex, acp or command (default: what is on PATH)"),
+            PROGRAM,
         ),
     ),
     Command(

@@ -43,11 +43,21 @@ class _Line(NamedTuple):
     level: int
     """Of the heading that starts here, or 0."""
 
+    @property
+    def plain(self) -> str:
+        return re.sub(r"^(?: {0,3}> ?)+", "", self.raw).replace("\xa0", " ").expandtabs(4)
+
+    @property
+    def indent(self) -> int:
+        return len(self.plain) - len(self.plain.lstrip())
+
 
 @dataclass(eq=False)
 class _Section:
     level: int
     parent: "_Section | None"
+    item: "_Item | None" = None
+    """The nearest heading that has a box. The items below it are nested in it."""
     has_items: bool = False
 
 
@@ -84,16 +94,16 @@ def read_plan(path: Path, name: str, in_order: bool, notice: Notice) -> list[tup
     """
     markdown = read_text(path, limits.GOAL_BYTES, notice)
     try:
-        found, blocks = _outline(_lines(markdown))
-        items = _named(found, lambda line: notice(f"{path}: {line}"))
+        outline = _Outline(_lines(markdown))
+        items = _named(outline.items, lambda line: notice(f"{path}: {line}"))
         if not items:
             raise BadInput.at("", 'has no checklist. Write each todo as "- [ ] text"')
         ticks = [_is_ticked(item) for item in items]
     except BadInput as error:
         raise BadInput.of(error.mistakes, str(path)) from None
-    _link(items, blocks, in_order)
+    _link(items, outline.blocks, in_order)
     room = min(limits.CONTEXT_CHARS, limits.GOAL_BYTES // max(ticks.count(False), 1))
-    context, todos = _Context(blocks, name, room), []
+    context, todos = _Context(outline.blocks, name, room), []
     for item, done in zip(items, ticks, strict=True):
         around = "" if done else context.of(item)
         todo = TodoSpec(item.id, item.text, after=tuple(item.after), done=done, context=around)
@@ -148,56 +158,64 @@ def _blocks_of(markdown: str) -> list[Token]:
     raise BadInput.at(f"line {unclosed[0] + 1}", "this code fence hides the rest. Close it")
 
 
-def _outline(lines: list[_Line]) -> tuple[list[_Item], list[_Block]]:
-    """Give each line to its block, and to the item whose text it is."""
-    items: list[_Item] = []
-    around: list[_Item] = []
-    section, titled = _Section(0, None), dict[_Section | None, _Item | None]()
-    blocks, heading, previous, code_of = [_Block(section, False)], "", 0, None
-    for at, (number, raw, is_code, level) in enumerate(lines):
-        plain = re.sub(r"^(?: {0,3}> ?)+", "", raw).replace("\xa0", " ").expandtabs(4)
-        line, indent = plain.strip(), len(plain) - len(plain.lstrip())
-        box, title = _BOX.match(line), _HEADING.match(line)
-        if is_code:
-            if not (at and lines[at - 1].is_code):
-                code_of = next((item for item in reversed(around) if item.indent < indent), None)
-            if code_of:
-                code_of.code.append(raw)
-        elif line:
-            adjacent, previous = number == previous + 1, number
-            if around and adjacent and not (box or title or _BLOCK_START.match(line)):
-                around[-1].words.append(f" {line}")
-                blocks[-1].text.append(raw)
-                continue
-            while around and around[-1].indent >= indent:
-                around.pop()
-            if level and not around:
-                while section.parent and section.level >= level:
-                    section = section.parent
-                section = _Section(level, section)
-                titled[section] = titled.get(section.parent)
-                blocks.append(_Block(section, False))
-            if box:
-                label = one_line(around[-1].words[0]) if around else heading
-                parent = around[-1] if around else titled.get(section)
-                words = [(box["bold"] or "") + box["text"]]
-                items.append(_Item(number, indent, box, parent, label, len(blocks), words))
-                blocks.append(_Block(section, True))
-                if not title:
-                    around.append(items[-1])
-                elif level:
-                    titled[section] = items[-1]
-                if len(items) > limits.TODOS:
-                    raise BadInput.at("", f"has more than {limits.TODOS:,} items. Split it")
-            elif around:
-                around[-1].words.append(f"\n{line}")
-            elif _OPEN_BOX.search(re.sub(_CODE_SPAN, "", line)):
-                fix = 'Write it as "- [ ] text", or put it in `backticks`'
-                raise BadInput.at(f"line {number}", f"has a box that starts no item. {fix}")
-            if title and not around:
-                heading = one_line(title[1])
-        blocks[-1].text.append(raw)
-    return items, blocks
+class _Outline:
+    """Gives each line to its block, and to the item whose text it is."""
+
+    def __init__(self, lines: list[_Line]) -> None:
+        self.items: list[_Item] = []
+        self._section = _Section(0, None)
+        self.blocks = [_Block(self._section, False)]
+        self._around: list[_Item] = []
+        """The items whose text may go on, outermost first."""
+        self._heading = ""
+        code_of, previous = None, _Line(0, "", False, 0)
+        for line in lines:
+            if line.is_code:
+                if not previous.is_code:
+                    outer = (item for item in self._around[::-1] if item.indent < line.indent)
+                    code_of = next(outer, None)
+                if code_of:
+                    code_of.code.append(line.raw)
+            elif line.plain.strip():
+                self._read(line, adjacent=not previous.is_code and bool(previous.plain.strip()))
+            self.blocks[-1].text.append(line.raw)
+            previous = line
+
+    def _read(self, line: _Line, adjacent: bool) -> None:
+        text, around = line.plain.strip(), self._around
+        box, title = _BOX.match(text), _HEADING.match(text)
+        if around and adjacent and not (box or title or _BLOCK_START.match(text)):
+            around[-1].words.append(f" {text}")
+            return
+        while around and around[-1].indent >= line.indent:
+            around.pop()
+        if line.level and not around:
+            outer = next(each for each in _enclosing(self._section) if each.level < line.level)
+            self._section = _Section(line.level, outer, outer.item)
+            self.blocks.append(_Block(self._section, False))
+        if box:
+            self._add(line, box)
+        elif around:
+            around[-1].words.append(f"\n{text}")
+        elif _OPEN_BOX.search(re.sub(_CODE_SPAN, "", text)):
+            fix = 'Write it as "- [ ] text", or put it in `backticks`'
+            raise BadInput.at(f"line {line.number}", f"has a box that starts no item. {fix}")
+        if title and not around:
+            self._heading = one_line(title[1])
+
+    def _add(self, line: _Line, box: re.Match[str]) -> None:
+        if len(self.items) == limits.TODOS:
+            raise BadInput.at("", f"has more than {limits.TODOS:,} items. Split it")
+        around, words = self._around, [(box["bold"] or "") + box["text"]]
+        label = one_line(around[-1].words[0]) if around else self._heading
+        parent = around[-1] if around else self._section.item
+        item = _Item(line.number, line.indent, box, parent, label, len(self.blocks), words)
+        self.items.append(item)
+        self.blocks.append(_Block(self._section, True))
+        if line.level and not around:
+            self._section.item = item
+        else:
+            around.append(item)
 
 
 def _is_ticked(item: _Item) -> bool:
@@ -217,6 +235,8 @@ def _named(found: list[_Item], notice: Notice) -> list[_Item]:
     optional: set[_Item | None] = set()
     for item in found:
         text = "".join(item.words).strip()
+        if item.parent and item.parent not in words and item.parent not in optional:
+            item.parent = item.parent.parent
         if item.box["optional"] or item.parent in optional:
             optional.add(item)
             notice(f"line {item.line}: skipped, as optional: {one_line(text, 80)}")

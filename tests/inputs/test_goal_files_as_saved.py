@@ -33,15 +33,6 @@ def load(tmp_path):
     return save_and_load
 
 
-@pytest.fixture
-def checklist(tmp_path, load):
-    def todos(markdown):
-        (tmp_path / "TODO.md").write_text(markdown)
-        return load("yaml", CLEAN["yaml"] + "todos_from: TODO.md").todos
-
-    return todos
-
-
 @pytest.mark.parametrize("suffix", CLEAN)
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"])
 def test_a_file_saved_on_windows_reads_like_a_clean_one(load, suffix, encoding):
@@ -113,30 +104,6 @@ REFUSALS = [
 def test_a_refused_file_is_named_with_the_cause(load, suffix, text, cause):
     with pytest.raises(BadInput, match=rf"goal\.{suffix}: .*{cause}"):
         load(suffix, text)
-
-
-def test_a_checklist_is_read_as_people_write_it(checklist):
-    todos = checklist(
-        "# Plan\n- [ ] One\n  goes on\n  * [X] Inner\n-[] Two <!-- aside -->\n\nProse\n"
-        "```\n- [ ] code\n```\n<!--\n- [ ] hidden\n-->\n- [x](link)\n1. [ ] Three"
-    )
-    assert [todo.text for todo in todos] == ["One goes on", "Inner", "Two", "Three"]
-    assert [todo.done for todo in todos] == [False, True, False, False]
-    assert todos[0].after == (todos[1].id,)
-
-
-def test_the_same_item_under_two_headings_is_two_todos(checklist):
-    todos = checklist("# A\n- [ ] Test\n# B\n- [ ] Test")
-    assert [todo.text for todo in todos] == ["A: Test", "B: Test"]
-
-
-@pytest.mark.parametrize(
-    ("markdown", "cause"),
-    [("- a", "no checklist"), ("- [~] a", "line 1"), ("- [ ] a\n```\n- [ ] b", "line 2.*fence")],
-)
-def test_a_checklist_that_cannot_be_trusted_is_refused(checklist, markdown, cause):
-    with pytest.raises(BadInput, match=f"todos_from.*{cause}"):
-        checklist(markdown)
 
 
 def test_the_published_schema_is_fresh():

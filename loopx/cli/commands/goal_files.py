@@ -92,9 +92,13 @@ def _from_flags(call: Call) -> Submission:
         raise BadInput.of(mistakes) from None
 
 
+def slug(text: str) -> str:
+    """Make part of an id from the first words of a text."""
+    return "-".join(re.findall("[a-z0-9]+", text.lower())[:4])[:28].rstrip("-")
+
+
 def _default_id(folder: Path, objective: str) -> str:
-    words = "-".join(re.findall("[a-z0-9]+", objective.lower())[:4])[:28].rstrip("-")
-    return f"{words or 'goal'}-{digest(f'{folder} {objective.strip()}', 6)}"
+    return f"{slug(objective) or 'goal'}-{digest(f'{folder} {objective.strip()}', 6)}"
 
 
 def _flag_of(field: str) -> str:

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -19,6 +20,7 @@ from loopx.model.spec import Submission, is_git_url
 from loopx.model.text import one_line
 from loopx.model.units import SECOND
 from loopx.service import warnings
+from loopx.state.sites import own_site
 from loopx.workspaces.advice import review_commands, uncommitted_changes
 from loopx.workspaces.location import Kind, locate
 
@@ -26,7 +28,14 @@ _GRACE_SECONDS = 0.5
 
 
 def run(call: Call) -> Answer:
-    goals, client = goals_to_run(call), call.client
+    goals = goals_to_run(call)
+    # Its own worker has this shell's environment, which any other worker may lack.
+    with own_site([goal.id for goal in goals], _module_path(call.args.files, goals)) as variables:
+        return _run(call, goals, variables)
+
+
+def _run(call: Call, goals: Sequence[Submission], variables: dict[str, str]) -> Answer:
+    client = call.client
     ids = [goal.id for goal in goals]
     seen = {row["id"]: row["events"] for row in client.summaries(ids)}
     for goal in goals:
@@ -34,14 +43,14 @@ def run(call: Call) -> Answer:
     left = {row["id"] for row in client.summaries(ids) if not has_ended(row)}
     if not left:
         return _conclusion(client, goals)
-    children = Children(client.settings, "run", **_module_path(call.args.files, goals))
+    children = Children(client.settings, "run", **variables)
     worker = children.add_worker_and_beat(call.args.concurrency, _grace_seconds(client))
     stream = sys.stderr if call.as_json else sys.stdout
     with stop_signals() as signals:
         watch = Watch(client, children, worker, signals, dict.fromkeys(ids, 0) | seen)
         watch.retry_marked_goals()
         with children.running(hurry=lambda: len(signals) > 1):
-            warn(*_warnings(client, [goal for goal in goals if goal.id in left]))
+            warn(*_warnings(client, [goal for goal in goals if goal.id in left], call.args))
             with showing_progress(stream, ids) as progress:
                 watch.follow(progress, patient=call.args.wait)
                 if not signals:
@@ -67,11 +76,13 @@ def _module_path(files: Sequence[str], goals: Sequence[Submission]) -> dict[str,
     return {"LOOPX_MODULE_PATH": os.pathsep.join(dict.fromkeys(folders))}
 
 
-def _warnings(client: Client, goals: Sequence[Submission]) -> Iterator[str]:
+def _warnings(client: Client, goals: Sequence[Submission], args: Namespace) -> Iterator[str]:
+    # These are read at submission, so it does not matter that a checkout lacks them.
+    inputs = {Path(file).name for file in (*args.files, args.todos_from or "")}
     for goal in goals:
         yield from (f"Warning: {warning}" for warning in warnings.about(goal, client.goal))
     for folder in dict.fromkeys(filter(None, map(_checkout_left_alone, goals))):
-        if changes := uncommitted_changes(folder):
+        if changes := [p for p in uncommitted_changes(folder) if Path(p).name not in inputs]:
             yield f"Warning: {folder} has uncommitted changes: {one_line(', '.join(changes), 100)}"
             yield "The goal works in its own checkout, which has only what is committed."
     ours = {goal.id for goal in goals}
