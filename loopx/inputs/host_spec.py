@@ -62,12 +62,6 @@ def host_mistakes(host: HostFields, quota: QuotaFields, metered: bool) -> Iterat
     if kind == "acp" and limits_money:
         problem = "is required with a limit on money, since an acp host reports no reliable cost"
         yield Mistake("host.meter", f"{problem}. Set it to true, or limit turns instead")
-    if kind == "codex" and limits_money and not host.given("prices"):
-        yield Mistake(
-            "host.prices",
-            "is required with a limit on money, since Codex reports no cost. "
-            "Give input and output in dollars per million tokens, set meter, or limit tokens",
-        )
 
 
 def _kind(host: HostFields) -> str:

@@ -100,7 +100,7 @@ def test_a_wrong_host_writes_nothing(loopx, tmp_path):
 def test_the_meter_is_on_with_the_hosts_own_key(written, monkeypatch, key, metered):
     monkeypatch.setenv(f"{key}_API_KEY", "made-up")
     spec, _ = written({}, "--host", "codex")
-    assert (spec.host.meter, spec.quota.micros is not None) == (metered, metered)
+    assert (spec.host.meter, spec.quota.micros is not None) == (metered, True)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the sandbox needs Linux")

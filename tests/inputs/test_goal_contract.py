@@ -65,13 +65,18 @@ def test_a_monitor_expires_after_a_while_or_at_a_time():
 
 def test_one_refusal_has_mistakes_in_fields_and_across_them():
     todos = [{"id": "build", "text": "x", "priority": 9}, {"text": "y", "after": "biuld"}]
-    found = mistakes(acept="true", todos=todos, host="codex", quota={"usd": 1, "turns": -1})
+    found = mistakes(
+        acept="true",
+        todos=todos,
+        host={"kind": "acp", "command": "a"},
+        quota={"usd": 1, "turns": -1},
+    )
     assert set(found) == {
         "acept",
         "todos[0].priority",
         "todos[1].after",
         "quota.turns",
-        "host.prices",
+        "host.meter",
     }
     assert 'Did you mean "accept"?' in found["acept"]
     assert 'Did you mean "build"?' in found["todos[1].after"]
@@ -250,7 +255,7 @@ def test_a_trigger_makes_a_template_and_a_label_needs_no_objective():
         ({"host": "acp"}, "host.command"),
         ({"host": {"kind": "acp", "command": "a"}, "quota": {"usd": 1}}, "host.meter"),
         ({"host": {"command": "a", "prices": {"input": 1, "output": 1}}}, "host.prices"),
-        ({"review": {"host": "codex"}, "quota": {"usd": 1}}, "review.host.prices"),
+        ({"review": {"host": "acp"}}, "review.host.command"),
         ({"sandbox": True, "host": {"callable": "a:b"}}, "host"),
         ({"sandbox": {"network": ["https://example.org"]}}, "sandbox.network[0]"),
         ({"sandbox": {"read": ["data"]}}, "sandbox.read"),

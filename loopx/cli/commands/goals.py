@@ -16,10 +16,10 @@ def add(call: Call) -> Answer:
 
     loaded, client = load_all(call.args.files), call.client
     goals = [goal for goal in loaded if not isinstance(goal, Template)]
-    before = {r["id"]: r["events"] for r in client.summaries((g.id for g in goals))}
+    before = {r["id"]: r["events"] for r in client.summaries((g.id for g in goals), brief=True)}
     for goal in loaded:
         client.submit(goal)
-    rows = client.summaries(before)
+    rows = client.summaries(before, brief=True)
     outcomes = {goal.id: "trigger" if isinstance(goal, Template) else "added" for goal in loaded}
     for row in rows:
         events = client.history(row["id"], after=before[row["id"]])

@@ -112,11 +112,9 @@ def _host_and_budget(kind: str, command: str | None, mirrors: Mirrors) -> Iterat
         yield _Line("env", mirrors.variables, "these name your package mirrors")
     yield _Line("\n[quota]")
     yield _Line("turns", 20)
-    if metered or kind == "claude":
+    if metered or kind in _KEYS:
         yield _Line("usd", 10)
         yield _Line("turn_usd", 2)
-    elif kind == "codex":
-        yield _Line("tokens", "10M", "a limit on dollars needs an API key")
 
 
 def _sandbox(kind: str, mirrors: Mirrors) -> Iterator[_Line]:

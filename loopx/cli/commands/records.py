@@ -67,13 +67,10 @@ def report(call: Call) -> Answer:
         ("Refused turns", str(found["refused_turns"])),
         ("Interventions", str(found["interventions"])),
         ("Unchecked", one_line(", ".join(found["unchecked_todos"]), 200)),
-        ("Unchecked turns", _numbers(found.get("unchecked_turns", []))),
-        ("No file changed", _numbers(found.get("unchanged_turns", []))),
-        ("Rejected", _numbers(found.get("rejected_turns", []))),
-        (
-            "Reviews",
-            ", ".join(f"{n} {verdict}" for verdict, n in found.get("reviews", {}).items() if n),
-        ),
+        ("Unchecked turns", _numbers(found["unchecked_turns"])),
+        ("No file changed", _numbers(found["unchanged_turns"])),
+        ("Rejected", _numbers(found["rejected_turns"])),
+        ("Reviews", ", ".join(f"{n} {verdict}" for verdict, n in found["reviews"].items() if n)),
         ("Metric", wording.metric(found)),
         ("Scores", wording.curve(found)),
         ("Branch", wording.branch(found)),
@@ -143,7 +140,7 @@ def _chunks(client: Client, goal_id: str, follow: bool) -> Iterator[Document]:
     yield from page["chunks"]
     while follow:
         with suppress(Unavailable):
-            rows = client.summaries([goal_id])
+            rows = client.summaries([goal_id], brief=True)
             page = client.logs(goal_id, after=page["cursor"])
             yield from page["chunks"]
             follow = any(row["running"] or row["status"] in ("active", "paused") for row in rows)

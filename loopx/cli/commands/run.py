@@ -37,10 +37,10 @@ def run(call: Call) -> Answer:
 def _run(call: Call, goals: Sequence[Submission], variables: dict[str, str]) -> Answer:
     client = call.client
     ids = [goal.id for goal in goals]
-    seen = {row["id"]: row["events"] for row in client.summaries(ids)}
+    seen = {row["id"]: row["events"] for row in client.summaries(ids, brief=True)}
     for goal in goals:
         client.submit(goal)
-    left = {row["id"] for row in client.summaries(ids) if not has_ended(row)}
+    left = {row["id"] for row in client.summaries(ids, brief=True) if not has_ended(row)}
     if not left:
         return _conclusion(client, goals)
     children = Children(client.settings, "run", **variables)
@@ -86,7 +86,7 @@ def _warnings(client: Client, goals: Sequence[Submission], args: Namespace) -> I
             yield f"Warning: {folder} has uncommitted changes: {one_line(', '.join(changes), 100)}"
             yield "The goal works in its own checkout, which has only what is committed."
     ours = {goal.id for goal in goals}
-    ready = client.goals(standing="ready", limit=len(ours) + 5)["goals"]
+    ready = client.goals(standing="ready", limit=len(ours) + 5, brief=True)["goals"]
     if others := [row["id"] for row in ready if row["id"] not in ours]:
         names = one_line(", ".join(others), 100)
         yield f"Note: this worker also serves other stored goals that are ready: {names}"

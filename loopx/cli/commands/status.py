@@ -1,5 +1,7 @@
 """`loopx status`, `loopx why` and `loopx goal list`."""
 
+import sys
+
 from loopx.cli.call import EVERY_ONE, Answer, Call, Document
 from loopx.cli.render import wording
 from loopx.cli.render.output import fields, table
@@ -17,7 +19,9 @@ _NO_GOALS = "No goals yet. Start one with: loopx run goal.toml"
 
 def status(call: Call) -> Answer:
     if call.as_json:
-        return Answer(call.client.status())
+        sys.stdout.writelines(call.client.status_json())
+        print(flush=True)
+        return Answer(None)
     fleet = call.client.overview()
     rows = _most_urgent(call.client, fleet["standings"])
     lines = ["Fleet", *_fleet(fleet)]
@@ -36,7 +40,7 @@ def status(call: Call) -> Answer:
 def why(call: Call) -> Answer:
     goal_id = call.args.goal_id
     decision = call.client.should_run(goal_id, ["scheduler"])
-    rows = call.client.summaries([goal_id])
+    rows = call.client.summaries([goal_id], brief=decision.get("standing") != "complete")
     if not decision["ok"] or not rows:
         raise NotFound.at("goal_id", f"{decision['reason']}. See: loopx goal list")
     return Answer(decision, explanation(decision, rows[0]))
@@ -95,7 +99,7 @@ def _goal_table(rows: list[Document]) -> list[str]:
         )
         for row in rows
     ]
-    branch = "BRANCH" if any(row.get("branch") for row in rows) else ""
+    branch = "BRANCH" if any(row["branch"] for row in rows) else ""
     return table([("GOAL", "STANDING", "TODOS", "BUDGET", branch, "NOTE"), *cells])
 
 

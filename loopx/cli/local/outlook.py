@@ -56,7 +56,7 @@ def _with_dependencies(client: Client, rows: list[Document]) -> dict[str, Docume
     known = {row["id"]: row for row in rows}
     while wanted := {o for row in rows if _waits_for_goals(row) for o in row["after"]} - set(known):
         # One that has just ended is about to free its followers, so it must not count as stuck.
-        rows = [row for row in client.summaries(wanted) if not has_ended(row)]
+        rows = [row for row in client.summaries(wanted, brief=True) if not has_ended(row)]
         known |= {row["id"]: row for row in rows}
     return known
 

@@ -40,7 +40,7 @@ class Watch:
 
     def retry_marked_goals(self) -> None:
         """Clear health marks and vetoes, since their causes may have been mended."""
-        for row in self._client.summaries(self._seen):
+        for row in self._client.summaries(self._seen, brief=True):
             if any(blocker["cause"] in ("health", "provider") for blocker in row["blockers"]):
                 with suppress(BadInput):  # It has ended meanwhile.
                     state = self._client.goal(row["id"])["internal"]["state"]
@@ -90,7 +90,7 @@ class Watch:
     def _look(self, progress: Progress, patient: bool) -> bool:
         if not self._has_joined:
             self._look_for_own_worker()
-        rows = self._client.summaries(self._seen)
+        rows = self._client.summaries(self._seen, brief=True)
         for row in rows:
             if row["events"] > self._seen[row["id"]]:
                 self._show_events(progress, row["id"])
@@ -124,7 +124,7 @@ class Watch:
                 self._seen[goal_id] = event["seq"]
 
     def _turns_on_own_worker(self) -> list[Document]:
-        rows = self._client.goals(standing="running", limit=100_000)["goals"]
+        rows = self._client.goals(standing="running", limit=100_000, brief=True)["goals"]
         name = self._children.worker_name
         return [row for row in rows if any(t["worker"] == name for t in wording.running_turns(row))]
 

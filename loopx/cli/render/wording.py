@@ -257,7 +257,7 @@ def no_replies_left(decision: Document) -> str:
 
 def what_happens_next(client: "Client", goal_id: str) -> list[str]:
     """After a change to a goal: what still holds it, or else the lack of a worker."""
-    for row in client.summaries([goal_id]):
+    for row in client.summaries([goal_id], brief=True):
         if row["standing"] in ("gated", "throttled", "unhealthy", "blocked", "paused"):
             held = f"It is not running: {one_line(row['reason'], 200)}"
             return [held, f"See: {command('why', goal_id)}"]
