@@ -21,6 +21,8 @@ class Request(Struct, frozen=True):
 
     todo_id: str
     title: str
+    text: str = ""
+    """The todo's text. The ledger keeps it with the todo, and not here."""
 
 
 class Setback(Struct, frozen=True, omit_defaults=True):
@@ -34,6 +36,8 @@ class Setback(Struct, frozen=True, omit_defaults=True):
 
 
 class PullRequest(Struct, omit_defaults=True):
+    repository: str = ""
+    """`owner/name`, once the goal has an issue or a pull request there."""
     issue: int | None = None
     label: str = ""
     """The goal is cancelled once its issue loses this label."""
@@ -48,8 +52,6 @@ class PullRequest(Struct, omit_defaults=True):
     state: PullState = PullState.UNOPENED
     earlier: int = 0
     """How many pull requests the goal had before this one: new work reopens a complete goal."""
-    body: str = ""
-    """A digest of the description on the forge."""
     unanswered: tuple[Request, ...] = ()
     said: tuple[str, ...] = ()
     """The keys of the comments that have been posted."""
@@ -63,4 +65,6 @@ def inert(text: str) -> str:
 
     An invisible joiner breaks each `@name`, `#12`, `!12`, `GH-12` and link to an issue.
     """
-    return re.sub(r"(?i)(@(?=\w)|(?:[#!]|\bGH-|/(?:issues|pulls?)/)(?=\d))", "\\1\u2060", text)
+    return re.sub(
+        r"(?i)((?<![a-z0-9])@(?=\w)|(?:[#!]|\bGH-|/(?:issues|pulls?)/)(?=\d))", "\\1\u2060", text
+    )
