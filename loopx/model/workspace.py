@@ -35,6 +35,8 @@ class Edits(Struct, frozen=True):
     """Files that still have the conflict markers of a merge."""
     left_out: tuple[str, ...] = ()
     """Folders that are not ignored and will not be committed, such as a virtual environment."""
+    needs_setup: bool = False
+    """The host removed what `setup` made. Run it and `finish_setup` again before the checks."""
 
 
 class Sealed(Struct, frozen=True, omit_defaults=True):
@@ -177,7 +179,7 @@ class Workspace(Protocol):
         merging: str = "",
         rework: bool = False,
     ) -> Opening:
-        """Bring the workspace to the branch's tip, or to `at`, plus a held or sealed commit's edits.
+        """Bring the workspace to the branch's tip or `at`, plus a held or sealed commit's edits.
 
         The branch of a goal that is `unstarted` first catches up with its base. A deleted branch
         is made again only if its base has the work that was published `last`. Held edits that

@@ -8,12 +8,12 @@ from loopx.errors import WorkspaceError
 from loopx.model.spec import GoalSpec
 from loopx.model.text import printable
 from loopx.workspaces.files import CACHES
-from loopx.workspaces.git import git_environment, without_credentials
+from loopx.workspaces.git.command import git_environment, without_credentials
 from loopx.workspaces.location import Kind, locate
 
 
 def uncommitted_changes(folder: str | Path) -> list[str]:
-    """The paths under the folder that a worktree would lack, from the top of the repository."""
+    """The paths under the folder that a workspace would lack, from the top of the repository."""
     status = _git(folder, "status", "--porcelain", "-z", "--no-renames", "-unormal", "--", ".")
     names = (entry[3:] for entry in (status or "").split("\0") if entry)
     return [printable(name) for name in names if Path(name).name not in CACHES]

@@ -4,8 +4,9 @@ import os
 import shutil
 import stat
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from contextlib import contextmanager, suppress
+from itertools import accumulate, islice
 from pathlib import Path
 from typing import TypeVar
 
@@ -31,6 +32,8 @@ CACHES = frozenset(
         "node_modules",
     }
 )
+DEPENDENCIES = frozenset({".venv", "node_modules"})
+ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta/history")
 _COARSEST_CLOCK_NS = 2_000_000_000
 
 
@@ -72,11 +75,85 @@ def is_recent(status: os.stat_result) -> bool:
     return time.time_ns() - status.st_ctime_ns < _COARSEST_CLOCK_NS
 
 
+def as_text(name: str, errors: str = "backslashreplace") -> str:
+    """Make text that JSON can carry, even of bytes that are not UTF-8."""
+    return os.fsencode(name).decode(errors=errors)
+
+
+def folders_of(name: str) -> list[str]:
+    """List the folders around a path, outermost first, each with a final slash."""
+    return list(accumulate(f"{part}/" for part in name.rstrip("/").split("/")[:-1]))
+
+
+def is_within(name: str, names: Container[str]) -> bool:
+    return name in names or any(folder in names for folder in folders_of(name))
+
+
+def is_cache(name: str) -> bool:
+    """Whether this is something that tools make again by themselves."""
+    return any(part in CACHES and part not in DEPENDENCIES for part in name.split("/"))
+
+
+def environment_of(name: str) -> str:
+    """Name the virtual environment that this file is the mark of, if it is one."""
+    marks = (mark for mark in ENVIRONMENT_MARKS if name.endswith(f"/{mark}"))
+    return next((name.removesuffix(mark) for mark in marks), "")
+
+
+def is_folder(path: Path) -> bool:
+    return os.path.isdir(path) and not os.path.islink(path)
+
+
+def sample(root: Path, name: str, count: int) -> list[str]:
+    """Name a folder's files if it has at most `count`, and otherwise the folder or file itself."""
+    if not is_folder(root / name):
+        return [name]
+    inside = [name + file for file, _ in islice(walk(root / name, lambda _: True), count + 1)]
+    return sorted(inside) if len(inside) <= count else [name]
+
+
+def read(root: Path, name: str) -> bytes:
+    """Read a plain file under `root`. Empty if it is missing, or is reached through a link."""
+    with suppress(OSError):
+        is_direct = all(is_folder(root / folder) for folder in folders_of(name))
+        if (
+            is_direct
+            and ".." not in name.split("/")
+            and stat.S_ISREG((root / name).lstat().st_mode)
+        ):
+            return (root / name).read_bytes()
+    return b""
+
+
 def remove(path: Path) -> None:
-    if path.is_dir() and not path.is_symlink():
-        shutil.rmtree(path)
-    else:
+    if not is_folder(path):
         path.unlink(missing_ok=True)
+        return
+    try:
+        shutil.rmtree(path)
+    except PermissionError:  # A locked folder, as in Go's cache of modules.
+        path.chmod(stat.S_IRWXU)
+        for parent, folders, _ in os.walk(path):
+            for folder in filter(is_folder, (Path(parent, name) for name in folders)):
+                folder.chmod(stat.S_IRWXU)
+        shutil.rmtree(path)
+
+
+def displace(root: Path, name: str, to: Path) -> None:
+    """Move `root/name` to `to/name`, and likewise any file or link where its folders should be."""
+
+    def move(path: Path) -> None:
+        if path.is_symlink() or path.is_file() or path.is_dir():
+            inside = path.relative_to(root)
+            to.mkdir(parents=True, exist_ok=True)
+            make_folders(to, str(inside.parent))
+            remove(to / inside)
+            shutil.move(path, to / inside)
+        else:
+            path.unlink(missing_ok=True)
+
+    make_folders(root, os.path.dirname(name), move)
+    move(root / name)
 
 
 def make_folders(root: Path, name: str, clear: Callable[[Path], None] = remove) -> None:
@@ -84,7 +161,7 @@ def make_folders(root: Path, name: str, clear: Callable[[Path], None] = remove) 
     folder = root
     for part in Path(name).parts:
         folder /= part
-        if folder.is_symlink() or folder.is_file():
+        if os.path.lexists(folder) and not is_folder(folder):
             clear(folder)
         folder.mkdir(exist_ok=True)
         if not os.access(folder, os.R_OK | os.W_OK | os.X_OK):

@@ -2,32 +2,34 @@
 
 import os
 import stat
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
 from loopx.errors import WorkspaceError
 from loopx.model.host import Obstacle
 from loopx.model.limits import KB
 from loopx.model.process import Runner
-from loopx.model.spec import GoalSpec
+from loopx.model.spec import Command, GoalSpec
 from loopx.model.text import digest
-from loopx.model.workspace import Edits, Opening, Published, Sealed
+from loopx.model.workspace import Edits, Mounts, Opening, Published, Sealed
 from loopx.workspaces import files
-from loopx.workspaces.git import without_repository_variables
+from loopx.workspaces.git.command import without_repository_variables
 from loopx.workspaces.location import Kind, Location
-from loopx.workspaces.patterns import Globs, Ignores, read_rules
+from loopx.workspaces.patterns import Globs, Ignores
 from loopx.workspaces.protection import Protection
 
 _SMALL_FILE = 64 * KB
 
 
 class FolderWorkspace:
+    branch = None
+
     def __init__(self, location: Location, spec: GoalSpec, turn_key: str, runner: Runner) -> None:
         self._location = location
         self._spec = spec
         self._runner = runner
-        self._protection = Protection(location, spec.protect, turn_key, runner)
+        self._protection = Protection(location, spec, turn_key, runner)
         self._ignores = Ignores({})
         self._stamps: dict[str, str] = {}
         self._recent: dict[str, str] = {}
@@ -36,9 +38,21 @@ class FolderWorkspace:
     def path(self) -> Path:
         return self._location.path
 
+    def mounts(self) -> Mounts:
+        return Mounts((self.path,))
+
     @files.plain_errors()
-    def open(self, held: str, *, unstarted: bool = False, last: Published | None = None) -> Opening:
-        self._runner.ensure_held()
+    def open(
+        self,
+        held: str,
+        *,
+        unstarted: bool = False,
+        last: Published | None = None,
+        at: str = "",
+        merging: str = "",
+        rework: bool = False,
+    ) -> Opening:
+        self._runner.ensure_leased()
         if not self.path.is_dir():
             self._create()
         restored = self._protection.restore(release=True)
@@ -52,33 +66,41 @@ class FolderWorkspace:
 
     @files.plain_errors()
     def finish_setup(self) -> None:
-        self._runner.ensure_held()
+        self._runner.ensure_leased()
         files.save(self._setup_record, self._setup_digest)
         self._take_stock()
 
     def environment(self, base: Mapping[str, str]) -> dict[str, str]:
         return without_repository_variables(base)
 
-    def inspect(self, env: Mapping[str, str]) -> Obstacle | None:
+    def inspect(self, env: Mapping[str, str], commands: Sequence[Command] = ()) -> Obstacle | None:
         return None
+
+    def dependency_hint(self) -> str:
+        return ""
 
     @files.plain_errors()
     def review(self) -> Edits:
-        self._runner.ensure_held()
+        self._runner.ensure_leased()
         protected = self._protection.restore()
         stamps = {name: files.stamp(status) for name, status in self._listing().items()}
         changed = stamps != self._stamps or any(
             self._digest(name) != before for name, before in self._recent.items()
         )
+        self._protection.mark()
         return Edits(changed, protected)
 
-    def drop_later_edits(self) -> None:
-        """What a check has written stays."""
+    @files.plain_errors()
+    def drop_later_edits(self) -> tuple[str, ...]:
+        """Restore the protected files. Whatever else a check has written stays."""
+        touched = self._protection.undo_check()
+        self._protection.mark()
+        return touched
 
     def has_fallen_behind(self) -> bool:
         return False
 
-    def seal(self, message: str) -> Sealed | None:
+    def seal(self, message: str, trailers: Mapping[str, str] = {}) -> Sealed | None:
         self.close()
         return None
 
@@ -101,6 +123,13 @@ class FolderWorkspace:
         # Checks run the host's code, so they too may have changed a protected file.
         self._protection.restore(release=True)
 
+    def checkout(self, commit: str) -> AbstractContextManager["FolderWorkspace"]:
+        """The folder is all that the goal delivers."""
+        return nullcontext(self)
+
+    def uncommitted(self) -> tuple[str, ...]:
+        return ()
+
     @property
     def _setup_record(self) -> Path:
         return self._location.own / "setup"
@@ -117,7 +146,7 @@ class FolderWorkspace:
 
     def _take_stock(self) -> None:
         self._protection.watch(self._ignore_rules)
-        self._ignores = Ignores({b"": read_rules(self.path / ".gitignore")})
+        self._ignores = Ignores({b"": files.read(self.path, ".gitignore")})
         listing = self._listing()
         self._stamps = {name: files.stamp(status) for name, status in listing.items()}
         self._recent = {
@@ -142,15 +171,14 @@ class FolderWorkspace:
         return not is_own and not self._ignores.match(f"{folder}/")
 
     def _digest(self, name: str) -> str:
-        with suppress(OSError):
-            return digest((self.path / name).read_bytes())
-        return ""
+        return digest(files.read(self.path, name))
 
     def _ignore_rules(self) -> dict[bytes, bytes]:
+        protected = Globs((*self._spec.protect, *self._spec.protect_existing))
         rules = {
-            os.fsencode(name.removesuffix(".gitignore")): read_rules(self.path / name)
-            for name, _ in files.walk(self.path, Globs(self._spec.protect).may_match_inside)
+            os.fsencode(name.removesuffix(".gitignore")): files.read(self.path, name)
+            for name, _ in files.walk(self.path, protected.may_match_inside)
             if os.path.basename(name) == ".gitignore"
         }
-        rules[b""] = read_rules(self.path / ".git/info/exclude") + rules.get(b"", b"")
+        rules[b""] = files.read(self.path, ".git/info/exclude") + b"\n" + rules.get(b"", b"")
         return rules

@@ -7,6 +7,7 @@ from enum import StrEnum
 from pathlib import Path
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from loopx.errors import WorkspaceError
 from loopx.model.spec import GoalSpec, is_git_url
@@ -32,32 +33,28 @@ class Location(Struct, frozen=True):
     guard: str = ""
     """The real folder that two goals must not work in at once."""
     checkout: str = ""
-    """The top of the user's repository, for a goal that has a worktree of it."""
+    """The top of the user's repository, for a goal that has a workspace apart from it."""
     slot: int = 0
-
-    @property
-    def room(self) -> Path:
-        """The folder that is private to this slot."""
-        return _room(self.own, self.slot)
-
-    @property
-    def top(self) -> Path:
-        """The top of the goal's worktree, or its fresh folder."""
-        return self.room / "work"
+    room: Path = Path()
+    """The folder that is private to this slot."""
+    top: Path = Path()
+    """The top of the slot's repository, or its fresh folder."""
 
 
 def locate(goal_id: str, spec: GoalSpec, own: Path, slot: int = 0) -> Location:
     own = own.absolute()
-    top, branch = _room(own, slot) / "work", f"loopx/{goal_id}"
+    room = own / "slots" / str(slot) if slot else own
+    top, branch = room / "work", f"loopx/{goal_id}"
+    fresh = Location(Kind.FRESH, goal_id, own, top, slot=slot, room=room, top=top)
     if spec.workspace is None:
         if spec.isolation == "worktree":
             raise WorkspaceError(
                 'isolation = "worktree" needs a git repository. '
                 "Set workspace to one, or remove isolation."
             )
-        return Location(Kind.FRESH, goal_id, own, top, slot=slot)
+        return fresh
     if is_git_url(spec.workspace):
-        return Location(Kind.REMOTE, goal_id, own, top, spec.workspace, branch, slot=slot)
+        return replace(fresh, kind=Kind.REMOTE, source=spec.workspace, branch=branch)
 
     source = os.path.realpath(spec.workspace)
     if not os.path.isdir(source):
@@ -67,14 +64,21 @@ def locate(goal_id: str, spec: GoalSpec, own: Path, slot: int = 0) -> Location:
         )
     checkout = None if spec.isolation == "none" else _enclosing_checkout(Path(source))
     if checkout is not None:
-        path = top / Path(source).relative_to(checkout)
-        return Location(Kind.WORKTREE, goal_id, own, path, source, branch, "", str(checkout), slot)
+        path, place = top / Path(source).relative_to(checkout), str(checkout)
+        return replace(
+            fresh, kind=Kind.WORKTREE, path=path, source=source, branch=branch, checkout=place
+        )
     if spec.isolation == "worktree":
         raise WorkspaceError(
             f'isolation = "worktree" needs a git repository, and {source} is not in one. '
             'Run `git init` and commit there, or set isolation = "none".'
         )
-    return Location(Kind.FOLDER, goal_id, own, Path(source), source, guard=source)
+    if spec.isolation is None and (spec.base or os.path.exists(own / "progress")):
+        raise WorkspaceError(
+            f"This goal works on a branch, and {source} is not in a git repository. "
+            'Put its .git back, or set isolation = "none" to work in the folder itself.'
+        )
+    return replace(fresh, kind=Kind.FOLDER, path=Path(source), source=source, guard=source)
 
 
 def checked_out_branch(folder: str | Path) -> str:
@@ -94,10 +98,6 @@ def git_dir_of(checkout: Path) -> Path:
     if not marker.is_file():
         return marker
     return checkout / os.fsdecode(marker.read_bytes()).removeprefix("gitdir: ").rstrip("\r\n")
-
-
-def _room(own: Path, slot: int) -> Path:
-    return own / "slots" / str(slot) if slot else own
 
 
 def _enclosing_checkout(folder: Path) -> Path | None:

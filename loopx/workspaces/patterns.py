@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from itertools import takewhile
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from loopx.errors import WorkspaceError
@@ -55,10 +54,6 @@ class Ignores:
                 if ignored is not None:
                     return ignored
         return False
-
-
-def read_rules(file: Path) -> bytes:
-    return file.read_bytes() + b"\n" if os.path.isfile(file) else b""
 
 
 def _stem(pattern: str) -> str:

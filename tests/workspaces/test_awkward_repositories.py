@@ -28,7 +28,7 @@ def test_checks_cannot_pass_on_edits_inside_a_submodule(with_submodule, worker):
     assert worker.results("g") == ["validation_failed"]
     assert "submodule" in turns(worker)[0]["summary"]
     (lib,) = worker.settings.home.glob("workspaces/*/*/work/lib")
-    assert sh(lib, "cat src/app.py; git show stash:src/app.py") == "1\n2"
+    assert sh(lib, "git status --short; cat src/app.py ../../displaced/*/lib/src/app.py") == "1\n2"
 
 
 def test_a_refused_move_of_a_submodule_is_undone_and_a_validated_one_counts(with_submodule):

@@ -72,7 +72,7 @@ def test_a_writeback_goes_to_the_machine_with_the_only_copy(project, worker, oth
 def block_refs(project, *groups):
     """A ref cannot be made under another. Returns a host that does so, and what undoes it."""
     refs = [f"refs/loopx/g/{group}" for group in groups]
-    host = "; ".join(f"git update-ref {ref} HEAD" for ref in refs)
+    host = "; ".join(f"git -C '{project.repo}' update-ref {ref} HEAD" for ref in refs)
     return host, "; ".join(f"git update-ref -d {ref}" for ref in refs)
 
 
@@ -148,20 +148,3 @@ def test_marking_the_todo_done_does_not_abandon_its_commit(project, worker):
     worker.drain()
 
     assert (status(worker), project.pushed()) == ("complete", ["work"])
-
-
-def test_the_advice_for_a_conflict_on_a_remote_works_in_a_clone(project, worker):
-    url = project.url()
-    project.sh(f"git remote add origin '{url}'")
-    person = "git switch -qc loopx/g; echo theirs >src/app.py; git commit -qam Mine"
-    meanwhile = f"(cd '{project.repo}'; {person}; git push -q origin loopx/g)"
-    project.sh("git config user.name Ada; git config user.email ada@example.com")
-    worker.client.submit(project.goal(f"echo ours >src/app.py; {meanwhile}", workspace=url))
-    worker.step()
-
-    command = worker.client.should_run("g")["reason"].split("`")[1]
-    project.sh(f"{command} -q --no-edit -X theirs; git push -q origin loopx/g")
-    retry(worker)
-    worker.drain()
-
-    assert (status(worker), project.sh("cat src/app.py")) == ("complete", "ours")

@@ -100,8 +100,7 @@ def test_another_machine_finishes_a_writeback_and_a_stale_worker_cannot_undo_it(
     late = stale.seal("Late")
     sealed = project.opened("touch work", workspace=url, home="b").seal("Work")
     project.turn(workspace=url, home="c").publish(sealed)
-    with pytest.raises(WorkspaceError, match="later turn"):
-        stale.publish(late)
+    assert not stale.branch.publish(late.commit, late.parent)
     assert project.sh("git -C ../remote.git rev-parse loopx/g") == sealed.commit
     assert (project.opened(goal="h", workspace=url, base="loopx/g").path / "work").exists()
 

@@ -9,24 +9,20 @@ from pathlib import Path
 from loopx.errors import LeaseLost, WorkspaceError
 from loopx.model.process import Ending, Runner
 from loopx.model.text import printable, tail
-from loopx.model.units import MINUTE, format_duration
+from loopx.model.units import MINUTE, Millis, format_duration
 
-TIME_LIMIT = 15 * MINUTE
+Config = list[tuple[str, str]]
+"""Git's settings, in order. A key can repeat."""
 
-_SETTINGS = (
-    "core.hooksPath=/dev/null",
-    "core.fsmonitor=false",
-    "core.ignoreStat=false",
-    "core.quotePath=false",
-    "core.safecrlf=false",
-    "core.sparseCheckout=false",
-    "core.splitIndex=false",
-    "core.untrackedCache=false",
-    "gc.auto=0",
-    "maintenance.auto=false",
-    "push.followTags=false",
-    "push.gpgSign=false",
-    "submodule.recurse=false",
+_ALWAYS = (
+    ("core.hooksPath", "/dev/null"),
+    ("core.fsmonitor", "false"),
+    ("core.quotePath", "false"),
+    ("gc.auto", "0"),
+    ("maintenance.auto", "false"),
+    ("push.followTags", "false"),
+    ("push.gpgSign", "false"),
+    ("submodule.recurse", "false"),
 )
 _NO_PROMPTS = {
     "GIT_TERMINAL_PROMPT": "0",
@@ -42,50 +38,70 @@ _REPOSITORY_VARIABLE = re.compile(
 class GitRefused(WorkspaceError):
     """Git ran to its end and reported a failure."""
 
+    status = 0
+    output = ""
+
 
 @dataclass(frozen=True)
 class Git:
     runner: Runner
     cwd: Path
     variables: Mapping[str, str] = field(default_factory=dict)
+    settings: tuple[tuple[str, str], ...] = _ALWAYS
+    """Passed in the environment, so that no URL shows in a list of processes."""
     strict: bool = False
     """Whether a warning is a failure."""
+    timeout: Millis = 15 * MINUTE
 
     def using(self, **variables: str | Path) -> "Git":
         added = {name: str(value) for name, value in variables.items()}
         return replace(self, variables={**self.variables, **added})
 
-    def __call__(self, *arguments: str, stdin: bytes = b"") -> str:
-        """What git printed, less the last line break."""
-        self.runner.ensure_held()
-        output = bytearray()
-        errors = bytearray()
+    def configured(self, settings: Iterable[tuple[str, str]]) -> "Git":
+        return replace(self, settings=(*self.settings, *settings))
+
+    def __call__(self, *arguments: str, stdin: bytes = b"", limit: int | None = None) -> str:
+        """Return what git printed, up to about `limit` bytes, less the last line break."""
+        return os.fsdecode(self.raw(*arguments, stdin=stdin, limit=limit)).removesuffix("\n")
+
+    def raw(self, *arguments: str, stdin: bytes = b"", limit: int | None = None) -> bytes:
+        self.runner.ensure_leased()
+        output, errors = bytearray(), bytearray()
+
+        def collect(data: bytes) -> None:
+            if limit is None or len(output) < limit:
+                output.extend(data)
+
         finished = self.runner.run(
-            ("git", *(word for setting in _SETTINGS for word in ("-c", setting)), *arguments),
+            ("git", *arguments),
             cwd=self.cwd,
-            env={**git_environment(), **self.variables},
-            timeout=TIME_LIMIT,
+            env=self._environment(),
+            timeout=self.timeout,
             stdin=stdin,
-            on_stdout=output.extend,
+            on_stdout=collect,
             on_stderr=errors.extend,
             stoppable=False,
         )
         if finished.ok and not (self.strict and errors):
-            return os.fsdecode(bytes(output)).removesuffix("\n")
-        self.runner.ensure_held()
+            return bytes(output)
+        self.runner.ensure_leased()
         name = f"git {arguments[0]}"
         if finished.ending is Ending.STOPPED:
             raise LeaseLost(f"The lease ended during {name}.")
         if finished.ending is Ending.TIMED_OUT:
-            raise WorkspaceError(f"{name} did not end within {format_duration(TIME_LIMIT)}.")
+            raise WorkspaceError(f"{name} did not end within {format_duration(self.timeout)}.")
         if finished.ending is Ending.NOT_STARTED:
             raise WorkspaceError(f"git could not start: {finished.output}. Is it installed?")
         said = without_credentials(printable(errors.decode(errors="replace")).strip())
-        failure = GitRefused if finished.code >= 0 else WorkspaceError
-        raise failure(f"{name} failed: {tail(said, 1500) or f'status {finished.code}'}")
+        message = f"{name} failed: {tail(said, 1500) or f'status {finished.code}'}"
+        if finished.code < 0:
+            raise WorkspaceError(message)
+        refusal = GitRefused(message)
+        refusal.status, refusal.output = finished.code, os.fsdecode(bytes(output))
+        raise refusal
 
     def attempt(self, *arguments: str) -> str | None:
-        """None where git's answer is no."""
+        """Run git, and return None where its answer is no."""
         try:
             return self(*arguments)
         except GitRefused:
@@ -94,14 +110,26 @@ class Git:
     def names(self, command: str, *arguments: str) -> list[str]:
         return self(command, "-z", *arguments).split("\0")[:-1]
 
+    def read_config(self, *options: str) -> Config:
+        entries = (entry.partition("\n") for entry in self.names("config", *options, "--list"))
+        return [(key, value if has_value else "true") for key, has_value, value in entries]
+
+    def _environment(self) -> dict[str, str]:
+        env = git_environment() | dict(self.variables)
+        first = int(env.get("GIT_CONFIG_COUNT") or 0)
+        for number, (key, value) in enumerate(self.settings, first):
+            env[f"GIT_CONFIG_KEY_{number}"], env[f"GIT_CONFIG_VALUE_{number}"] = key, value
+        env["GIT_CONFIG_COUNT"] = str(first + len(self.settings))
+        return env
+
 
 def name_list(names: Iterable[str]) -> bytes:
-    """Standard input for `-z --stdin`."""
+    """Encode standard input for `-z --stdin`."""
     return b"".join(os.fsencode(name) + b"\0" for name in names)
 
 
 def git_environment() -> dict[str, str]:
-    # A host can configure a filter that git then runs, so git gets none of the fleet's secrets.
+    """Return the worker's environment, less the fleet's own variables, which hold secrets."""
     inherited = without_repository_variables(os.environ).items()
     kept = {name: value for name, value in inherited if not name.startswith(("LOOPX_", "CELERY_"))}
     return kept | _NO_PROMPTS

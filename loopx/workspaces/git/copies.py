@@ -26,7 +26,7 @@ def find(location: Location, entries: tuple[str, ...], tracked: Container[str]) 
 def refresh(location: Location, names: list[str], runner: Runner) -> None:
     for name in names:
         original, copy = Path(location.checkout, name), location.top / name
-        runner.ensure_held()
+        runner.ensure_leased()
         files.make_folders(location.top, os.path.dirname(name))
         if not os.path.lexists(copy) or _outline(copy) != _outline(original):
             files.remove(copy)

@@ -8,7 +8,7 @@ import json
 import os
 import re
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
@@ -17,6 +17,7 @@ from urllib.parse import unquote, urlsplit
 
 from loopx.model.host import Obstacle
 from loopx.model.process import Runner
+from loopx.model.spec import Command, GoalSpec
 from loopx.workspaces import files
 from loopx.workspaces.location import Location
 
@@ -34,7 +35,9 @@ class Installs(NamedTuple):
     """The folders of everything installed as editable, by whatever means."""
 
 
-def redirect(location: Location, env: dict[str, str], runner: Runner) -> dict[str, str]:
+def redirect(
+    location: Location, spec: GoalSpec, env: dict[str, str], runner: Runner
+) -> dict[str, str]:
     """Point the environment's ways into the checkout at the worktree."""
     if not location.checkout:
         return env
@@ -47,8 +50,8 @@ def redirect(location: Location, env: dict[str, str], runner: Runner) -> dict[st
         if twin := _twin(location, link.target):
             entry = _import_path(location, link, twin)
             first.append(str(entry))
-            if entry == _aliases(location):
-                runner.ensure_held()
+            if entry == aliases(location):
+                runner.ensure_leased()
                 _alias(entry, link.module, twin)
     if first:
         entries = [*first, *filter(None, env.get("PYTHONPATH", "").split(os.pathsep))]
@@ -56,7 +59,9 @@ def redirect(location: Location, env: dict[str, str], runner: Runner) -> dict[st
     return env
 
 
-def inspect(location: Location, env: Mapping[str, str]) -> Obstacle | None:
+def inspect(
+    location: Location, env: Mapping[str, str], commands: Sequence[Command]
+) -> Obstacle | None:
     if not location.checkout:
         return None
     installs = _installs(location, env)
@@ -99,12 +104,12 @@ def _import_path(location: Location, link: Link, twin: Path) -> Path:
     parts = tuple(link.module.split("."))
     if twin.with_suffix("").parts[-len(parts) :] == parts:
         return twin.parents[len(parts) - 1]
-    return _aliases(location)
+    return aliases(location)
 
 
-def _aliases(location: Location) -> Path:
+def aliases(location: Location) -> Path:
     """Holds a link for each package whose folder has another name."""
-    return location.own / "imports"
+    return location.room / "imports"
 
 
 def _alias(folder: Path, module: str, twin: Path) -> None:
