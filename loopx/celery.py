@@ -1,7 +1,8 @@
 """The application that `celery -A loopx` finds."""
 
 from loopx.settings import load_settings
-from loopx.workers.application import Application, one_line_errors
+from loopx.workers.application import Application
+from loopx.workers.outages import one_line_errors
 
 with one_line_errors():
     app = Application(

@@ -99,8 +99,8 @@ def _folders(text: str) -> tuple[str, ...]:
 
 
 def _redis_url(text: str) -> str:
-    if not text.startswith(("redis://", "rediss://", "unix://")):
-        raise ValueError("must start with redis://, rediss:// or unix://")
+    if not re.match(r"(rediss?(\+sentinel)?|unix)://", text):
+        raise ValueError("must start with redis://, rediss://, redis+sentinel:// or unix://")
     return text
 
 

@@ -9,8 +9,9 @@ from typing import Any
 
 import redis
 
+from loopx.workers.celery_patches.broker import Hint
 from loopx.workers.lanes import Lane
-from loopx.workers.messages import Hint, log_dropped
+from loopx.workers.messages import log_dropped
 from loopx.workers.outages import RETRY_SECONDS, OutageLog
 
 WAIT_SECONDS = 0.5
@@ -18,7 +19,7 @@ MAX_BATCH = 8  # A larger one would take a burst away from other idle workers.
 
 
 class Fetcher(threading.Thread):
-    """It has its own connection, so Celery's reconnections never hold it up."""
+    """A lane's reader. It has its own connection, so Celery's reconnections never delay it."""
 
     def __init__(
         self,

@@ -1,22 +1,10 @@
-"""A pool with threads of its own for each lane, so that no kind of work waits for another."""
+"""A lane: threads for one kind of work, so that no kind of work waits for another."""
 
-import logging
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any
 
-from billiard.einfo import ExceptionInfo
-from celery.concurrency.base import BasePool, apply_target
-from celery.concurrency.thread import ApplyResult
 from celery.worker import state
-
-from loopx.workers.routing import CONTROL, MONITORS, TICKS, TURNS, lane_of_task
-
-CONTROL_SLOTS = 4
-TICK_SLOTS = 2
-
-logger = logging.getLogger(__name__)
 
 
 class Lane:
@@ -58,56 +46,3 @@ class Lane:
 
     def drain(self) -> None:
         self._executor.shutdown()
-
-
-class LanePool(BasePool):
-    """Celery's concurrency, `-c`, is the size of the turn lane alone."""
-
-    body_can_be_buffer = True
-    signal_safe = False
-
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        self._slots = {
-            CONTROL: CONTROL_SLOTS,
-            TICKS: TICK_SLOTS,
-            TURNS: self.limit,
-            MONITORS: self.app.settings.monitor_slots,
-        }
-        self.lanes = {name: Lane(name, slots) for name, slots in self._slots.items()}
-        self.fetchers: list[threading.Thread] = []
-
-    def on_apply(
-        self,
-        target: Callable[..., Any],
-        args: tuple[Any, ...],
-        kwargs: dict[str, Any],
-        callback: Callable[..., Any],
-        accept_callback: Callable[..., Any],
-        error_callback: Callable[..., Any],
-        **_: Any,
-    ) -> Any:
-        def job() -> None:
-            try:
-                apply_target(target, args, kwargs, callback, accept_callback)
-            except Exception:  # Celery's own, not the task's. The message still needs its answer.
-                error_callback(ExceptionInfo())
-
-        return ApplyResult(self.lanes[lane_of_task(self.app.tasks[args[0]])].submit(job))
-
-    def terminate_job(self, pid: int, signal: int | None = None) -> None:
-        logger.warning("A thread cannot be killed. To stop a turn, pause or cancel its goal.")
-
-    def on_close(self) -> None:
-        for lane in self.lanes.values():
-            lane.close()
-
-    def on_stop(self) -> None:
-        self.on_close()
-        for fetcher in self.fetchers:
-            fetcher.join()
-        for lane in self.lanes.values():
-            lane.drain()
-
-    def _get_info(self) -> dict[str, Any]:
-        return {**super()._get_info(), "lanes": self._slots}

@@ -15,14 +15,14 @@ from loopx.service.worker.runtime import Runtime
 from loopx.settings import load_settings
 from loopx.state.ledger import Ledger
 from loopx.state.store import Store
-from loopx.workers.application import one_line_errors
 from loopx.workers.health import mark_healthy
+from loopx.workers.outages import one_line_errors
 
 _joined: list[tuple[Runtime, Background]] = []
 
 
 def runtime() -> Runtime:
-    """This worker's, for its tasks."""
+    """This worker's runtime, for its tasks."""
     return _joined[0][0]
 
 
@@ -40,7 +40,7 @@ def join_fleet(sender: str, instance: Any, **_: object) -> None:
 
 
 def report_health(**_: object) -> None:
-    """Celery's heartbeat comes from the consumer's loop, and only while that is connected."""
+    """Touch the health file. Celery's heartbeat comes only while its consumer is connected."""
     mark_healthy(runtime().settings)
 
 

@@ -1,37 +1,11 @@
 """Celery's wire format, as far as LoopX reads and writes it itself."""
 
-import base64
 import json
 import logging
 import uuid
 from typing import Any
 
-import kombu
-
 logger = logging.getLogger(__name__)
-
-
-class Hint(kombu.Message):
-    """A message that was taken off its queue for good."""
-
-    def __init__(self, raw: bytes) -> None:
-        self._raw = envelope = json.loads(raw)
-        properties = envelope.get("properties", {})
-        is_encoded = properties.get("body_encoding") == "base64"
-        super().__init__(
-            body=base64.b64decode(envelope["body"]) if is_encoded else envelope["body"].encode(),
-            content_type=envelope["content-type"],
-            content_encoding="utf-8",
-            headers=envelope["headers"],
-            properties=properties,
-            delivery_info=properties.get("delivery_info", {}),
-        )
-
-    def ack(self, multiple: bool = False) -> None:
-        """Redis holds nothing to acknowledge."""
-
-    def reject(self, requeue: bool = False) -> None:
-        """Nor anything to reject."""
 
 
 def encode_call(task: str, queue: str) -> str:
@@ -65,5 +39,5 @@ def check_call(message: Any) -> None:
 
 
 def log_dropped(error: Exception) -> None:
-    """The message itself stays out of the log: it may be huge, or another application's secret."""
+    """Log why a message was dropped. Its body may be huge, or another application's secret."""
     logger.warning("Dropped a message: %s: %r", type(error).__name__, str(error)[:200])

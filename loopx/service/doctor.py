@@ -18,9 +18,8 @@ from loopx.settings import Settings
 from loopx.state import fleet
 from loopx.state.connection import safe_url, server_url, unavailable
 from loopx.state.ledger import Ledger
-from loopx.state.store import Store
+from loopx.state.store import Store, as_obstacle, write_obstacle
 
-_OLDEST_REDIS = 7
 _NEARLY_FULL = 0.9
 _MOST_HOSTS = 20
 _PERSIST = "and put that in the server's configuration"
@@ -45,33 +44,62 @@ def examine(settings: Settings) -> list[Finding]:
         known = (
             error if isinstance(error, Unavailable) else unavailable(error, server_url(settings))
         )
-        problem, _, fix = str(known).rpartition(". ")
-        findings.append(Finding("redis", "problem", problem or fix, fix.rstrip(".")))
+        obstacle = as_obstacle(known)
+        findings.append(Finding("redis", "problem", obstacle.problem, obstacle.fix))
     return [*findings, _git()]
 
 
 def _server(store: Store) -> Iterator[Finding]:
     url = store.settings.redis_url
     where = safe_url(url) if url else f"embedded in {store.settings.home}"
+    store.now()  # It refuses a server of the wrong kind.
     try:
         info = store.redis.info()
     except redis.ResponseError:
         info = {}
-    if (version := str(info.get("redis_version", ""))) == "":
+    if "redis_version" not in info:
         yield Finding("redis", "warning", f"{where}, which denies INFO", "Allow its user +info")
-    elif int(version.partition(".")[0]) < _OLDEST_REDIS:
-        yield Finding("redis", "problem", f"{version}, {where}", "Upgrade to Redis 7 or later")
     else:
-        yield Finding("redis", "ok", f"{version}, {where}")
+        yield Finding("redis", "ok", f"{_product(info)}, {where}")
     yield _durability(store, info)
     yield _eviction(info.get("maxmemory_policy") or _configured(store, "maxmemory-policy"))
     if info.get("maxmemory") and (share := info["used_memory"] / info["maxmemory"]) > _NEARLY_FULL:
         fix = "Raise maxmemory, or remove finished goals"
         yield Finding("memory", "problem", f"Redis has used {share:.0%} of its maxmemory", fix)
+    elif obstacle := write_obstacle(store):
+        yield Finding("writes", "problem", obstacle.problem, obstacle.fix)
+    if store.sentinels:
+        yield from _failover(store, store.sentinels.primary().replicas)
+    elif info.get("connected_slaves"):
+        detail = "the primary has replicas, but a failover to one can lose the last writes"
+        yield Finding("replicas", "warning", detail, "Use Sentinel, with a redis+sentinel:// URL")
+
+
+def _failover(store: Store, replicas: int) -> Iterator[Finding]:
+    if replicas:
+        yield Finding("replicas", "ok", f"{replicas} in step with the primary, {store.primary()}")
+    else:
+        detail = f"none is in step with the primary, {store.primary()}, so it cannot fail over"
+        yield Finding("replicas", "problem", detail, "Start a replica, or mend its link")
+    name = "min-replicas-to-write"
+    if (least := _configured(store, name)) is None:
+        fix = f"See for yourself that {name} is 1, or allow its user +config|get"
+        yield Finding(name, "warning", "unknown: the server denies CONFIG GET", fix)
+    elif least == "0":
+        detail = f"{name} is 0, so a primary that is cut off takes writes that it then loses"
+        fix = f"With two replicas, run CONFIG SET {name} 1 on each server, {_PERSIST}"
+        yield Finding(name, "problem", detail, fix)
+    else:
+        yield Finding(name, "ok", least)
+
+
+def _product(info: Document) -> str:
+    valkey = info.get("valkey_version")
+    return f"Valkey {valkey}" if valkey else str(info["redis_version"])
 
 
 def _configured(store: Store, name: str) -> str | None:
-    """None if the server will not say, as with an ACL or a managed service."""
+    """A setting of the server. None if it will not say, as with an ACL."""
     try:
         value = store.redis.config_get(name).get(name)
     except redis.ResponseError:

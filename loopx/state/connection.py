@@ -1,14 +1,25 @@
 """How every part of LoopX reaches Redis, and what it says when it cannot."""
 
 import re
-from typing import Any
-from urllib.parse import urlsplit
+import threading
+import time
+from contextlib import suppress
+from functools import cache
+from typing import Any, NamedTuple
+from urllib.parse import unquote, urlsplit
 
 import hiredis
 import redis
 from redis.backoff import NoBackoff
 from redis.connection import parse_url
 from redis.retry import Retry
+from redis.sentinel import (
+    MasterNotFoundError,
+    Sentinel,
+    SentinelConnectionPool,
+    SentinelManagedConnection,
+    SentinelManagedSSLConnection,
+)
 
 from loopx.errors import BadInput, Unavailable
 from loopx.settings import Settings
@@ -17,14 +28,96 @@ TIMEOUT_SECONDS = 2.0
 """For connecting, and for each reply. A blocking command must ask for less."""
 MAX_CONNECTIONS = 4096
 
-_URL_FORM = (
-    "write redis://[user:password@]host[:port][/db], rediss://... for TLS, or "
-    "unix:///path[?db=0], and percent-encode any / ? # [ ] in the password"
+_OLDEST_REDIS = 7
+_SENTINEL_SECONDS = 1.0
+_FRESH_SECONDS = 0.5
+_NO_PRIMARY = (
+    "has no sentinel that names a primary. Check that the sentinels run, "
+    "and the name, password and TLS options in LOOPX_REDIS_URL."
 )
+_REPLICA = "is a read-only replica. Point LOOPX_REDIS_URL at the primary."
+_URL_FORM = (
+    "write redis://[user:password@]host[:port][/db], rediss://... for TLS, unix:///path[?db=0] "
+    "or redis+sentinel://[:password@]host:port[,host:port]/name[/db], "
+    "and percent-encode any / ? # [ ] in the password"
+)
+_SENTINEL_URL = re.compile(
+    r"(?P<scheme>rediss?)\+sentinel://(?P<sign_in>[^/?#]*@)?(?P<hosts>[^/?#@]+)"
+    r"/(?P<name>[^/?#@]+)(?P<rest>(?:[/?].*)?)"
+)
+_SENTINEL_PASSWORD = re.compile("(?<=[?&])sentinel_password=([^&]*)")
+
+
+class Unsuitable(Unavailable):
+    """The server answers, but is of a kind that LoopX cannot run on. Waiting will not help."""
+
+
+class NotReplicated(redis.RedisError):
+    """The primary took a write, and its replicas have not confirmed it."""
+
+
+class Primary(NamedTuple):
+    address: tuple[str, int]
+    replicas: int
+    """Those that are up and in step with it, any of which a failover may promote."""
+
+
+class Sentinels:
+    """What the sentinels last said. It is asked again at most twice a second."""
+
+    def __init__(self, name: str, clients: list[redis.Redis]) -> None:
+        self.name, self.clients = name, clients
+        self._sentinel: Any = Sentinel([])
+        self._sentinel.sentinels = clients  # It moves the one that answers to the front.
+        self._known: Primary | None = None
+        self._ask_at = 0.0
+        self._asking = threading.Lock()
+
+    def primary(self) -> Primary:
+        """While no sentinel names one, it is the last that was named. With none, this raises."""
+        if self._known is None:
+            self._known = self._ask()
+        elif time.monotonic() >= self._ask_at and self._asking.acquire(blocking=False):
+            try:
+                with suppress(redis.RedisError):
+                    self._known = self._ask()
+            finally:
+                self._asking.release()
+        return self._known
+
+    def discover_master(self, _name: str) -> tuple[str, int]:
+        """The call that redis-py's pool makes."""
+        return self.primary().address
+
+    def _ask(self) -> Primary:
+        try:
+            # The replicas are asked for between two equal answers, or they may be another's.
+            address = self._sentinel.discover_master(self.name)
+            listed = self.clients[0].sentinel_slaves(self.name)
+            if address != self._sentinel.discover_master(self.name):
+                raise MasterNotFoundError
+        finally:
+            self._ask_at = time.monotonic() + _FRESH_SECONDS
+        in_step = [r for r in listed if r.get("master-link-status") == "ok" and not r["is_sdown"]]
+        return Primary(address, len(in_step))
+
+
+class _SentinelPool(SentinelConnectionPool):
+    """Leaves a primary as soon as another is named.
+
+    redis-py asks only when it connects. After a planned failover the old primary stays up for some
+    seconds, and takes writes that it then throws away.
+    """
+
+    sentinel_manager: Sentinels
+
+    def get_connection(self, *args: Any, **kwargs: Any) -> Any:
+        self.get_master_address()  # type: ignore[no-untyped-call]
+        return super().get_connection(*args, **kwargs)
 
 
 def server_url(settings: Settings) -> str:
-    """With no URL set, this process becomes a user of the embedded server until it ends."""
+    """The URL of Redis. With none set, this process uses the embedded server until it ends."""
     if settings.redis_url:
         return settings.redis_url
     from loopx.state.embedded.server import join
@@ -34,12 +127,64 @@ def server_url(settings: Settings) -> str:
 
 def connect(settings: Settings) -> redis.Redis:
     """A thread-safe client that connects on first use, replies in bytes and never retries."""
-    pool = redis.ConnectionPool(**pool_options(server_url(settings)), command_packer=_Packer())
-    return redis.Redis.from_pool(pool)
+    return redis.Redis.from_pool(make_pool(server_url(settings), command_packer=_Packer()))
+
+
+def make_pool(url: str, **changes: Any) -> redis.ConnectionPool:
+    """Make a pool, for the ledger, the broker and the result backend alike."""
+    options = pool_options(url) | changes
+    if sentinels := sentinels_of(url):
+        return _SentinelPool(sentinels.name, sentinels, **options)  # type: ignore[no-untyped-call]
+    return redis.ConnectionPool(**options)
+
+
+@cache
+def sentinels_of(url: str) -> Sentinels | None:
+    """The process's one view of the sentinels that a URL names, if it names any."""
+    if not (found := _SENTINEL_URL.fullmatch(url)):
+        return None
+    # A sentinel may have a password of its own, the primary's, or none. Then it refuses any.
+    own = _SENTINEL_PASSWORD.search(url)
+    sign_ins: list[dict[str, Any]] = [{"username": None, "password": own and unquote(own[1])}]
+    if found["sign_in"] and not own:
+        sign_ins.append({})
+    brief = dict.fromkeys(("socket_timeout", "socket_connect_timeout"), _SENTINEL_SECONDS)
+    clients = [
+        redis.Redis.from_pool(redis.ConnectionPool(**_options(each) | {"db": 0} | brief | sign_in))
+        for each in _sentinel_urls(found)
+        for sign_in in sign_ins
+    ]
+    return Sentinels(unquote(found["name"]), clients)
+
+
+def _sentinel_urls(found: re.Match[str]) -> list[str]:
+    """An ordinary URL for each sentinel, with the sign-in, database and options of the primary."""
+    start = f"{found['scheme']}://{found['sign_in'] or ''}"
+    hosts = (h if re.search(r":\d*$", h) else f"{h}:26379" for h in found["hosts"].split(","))
+    rest = _SENTINEL_PASSWORD.sub("", found["rest"])
+    return [f"{start}{host}{rest}" for host in hosts]
+
+
+def check_server(client: redis.Redis, url: str) -> None:
+    """Raises Unsuitable for an old Redis, a cluster, a sentinel or a replica."""
+    flat = client.execute_command("HELLO", 2)  # type: ignore[no-untyped-call]
+    said = {k.decode(): v for k, v in zip(flat[::2], flat[1::2], strict=True)}
+    version = said["version"].decode()
+    if said["mode"] == b"sentinel":
+        problem = "is a sentinel. Write LOOPX_REDIS_URL as redis+sentinel://HOST:PORT/NAME."
+    elif int(version.partition(".")[0]) < _OLDEST_REDIS:
+        problem = f"is version {version}, which is too old. Use Redis {_OLDEST_REDIS} or later."
+    elif said["mode"] == b"cluster":
+        problem = "is part of a cluster, which LoopX cannot use. Give it a single primary."
+    elif said["role"] != b"master" and not sentinels_of(url):
+        problem = _REPLICA
+    else:
+        return
+    raise Unsuitable(f"Redis at {safe_url(url)} {problem}")
 
 
 class _Packer:
-    """redis-py's own packer first copies each argument in Python, and a commit has dozens."""
+    """Packs commands with hiredis alone. redis-py would first copy each argument in Python."""
 
     def pack(self, command: str, *args: Any) -> list[bytes]:
         words: Any = (*command.split(), *args)
@@ -47,7 +192,17 @@ class _Packer:
 
 
 def pool_options(url: str) -> dict[str, Any]:
-    """The one reading of a URL, shared by the ledger, the broker and the result backend."""
+    """The options of each connection to the primary. Raises BadInput."""
+    if not (found := _SENTINEL_URL.fullmatch(url)):
+        return _options(url)
+    options, *_ = map(_options, _sentinel_urls(found))
+    options = {name: value for name, value in options.items() if name not in ("host", "port")}
+    is_tls = found["scheme"] == "rediss"
+    managed = SentinelManagedSSLConnection if is_tls else SentinelManagedConnection
+    return options | {"connection_class": managed}
+
+
+def _options(url: str) -> dict[str, Any]:
     options = {
         "db": 0,
         "socket_timeout": TIMEOUT_SECONDS,
@@ -69,7 +224,7 @@ def pool_options(url: str) -> dict[str, Any]:
 
 
 def _parse(url: str) -> dict[str, Any]:
-    """Refusals never quote the URL: in a malformed one, any part may be the password."""
+    """Read a URL. A refusal never quotes it: in a malformed one, any part may be the password."""
     try:
         options: dict[str, Any] = parse_url(url)  # type: ignore[no-untyped-call]
         parts = urlsplit(url)
@@ -90,33 +245,54 @@ def safe_url(url: str) -> str:
     url = re.sub(r"(?i)([?&][^=&]*pass[^=&]*=)[^&]*", r"\1***", url)
     if url.startswith("unix:///"):
         return url
-    return re.sub(r"(?s)^(\w+://)?([^:@/]*:)?.*@", r"\1\2***@", url)
+    return re.sub(r"(?s)^([\w+]+://)?([^:@/]*:)?.*@", r"\1\2***@", url)
 
 
 def unavailable(error: redis.RedisError, url: str) -> Unavailable:
     return Unavailable(f"Redis at {safe_url(url)} {_diagnose(error)}")
 
 
+_DIAGNOSES: tuple[tuple[type[Exception] | None, str | None, str], ...] = (
+    (MasterNotFoundError, None, _NO_PRIMARY),
+    (NotReplicated, "NOREPLICAS", "has too few replicas in step. Start them, or mend their link."),
+    (
+        redis.AuthenticationError,
+        "AUTH|WRONGPASS",
+        "refused the sign-in. Check the user and password in LOOPX_REDIS_URL.",
+    ),
+    (
+        redis.exceptions.NoPermissionError,
+        None,
+        "denied a command. Give its ACL user access to LoopX's keys, channels and commands.",
+    ),
+    (redis.BusyLoadingError, None, "is still loading its data. Try again in a moment."),
+    (
+        redis.OutOfMemoryError,
+        "maxmemory",
+        "is out of memory. Raise its maxmemory, or remove finished goals with `loopx prune`.",
+    ),
+    (redis.ReadOnlyError, "read only replica", _REPLICA),
+    (None, "MISCONF", "cannot write to its disk. Free some space there, and read its log."),
+    (
+        redis.TimeoutError,
+        None,
+        "did not answer in time. Check that it is running, and that the network reaches it.",
+    ),
+    (
+        None,
+        "SSL|certificate",
+        "failed the TLS handshake. Check the host name, and ssl_ca_certs in LOOPX_REDIS_URL.",
+    ),
+)
+"""An error's class or a pattern in its text, and what to say. The first match wins."""
+
+
 def _diagnose(error: redis.RedisError) -> str:
-    """Chooses among fixed texts where it can, as a server's reply may quote the command."""
+    """Word an error, in a fixed text where there is one: a server's reply may quote the command."""
     text = " ".join(str(error).split())
-    errors = redis.exceptions
-    if isinstance(error, errors.AuthenticationError) or re.search("AUTH|WRONGPASS", text):
-        return "refused the sign-in. Check the user and password in LOOPX_REDIS_URL."
-    if isinstance(error, errors.NoPermissionError):
-        return "denied a command. Give its ACL user access to LoopX's keys, channels and commands."
-    if isinstance(error, errors.BusyLoadingError):
-        return "is still loading its data. Try again in a moment."
-    if isinstance(error, errors.OutOfMemoryError) or "maxmemory" in text:
-        return "is out of memory. Raise its maxmemory, or remove finished goals."
-    if isinstance(error, errors.ReadOnlyError) or "read only replica" in text:
-        return "is a read-only replica. Point LOOPX_REDIS_URL at the primary."
-    if "MISCONF" in text:
-        return "cannot write to its disk. Free some space there, and read its log."
-    if isinstance(error, errors.TimeoutError):
-        return "did not answer in time. Check that it is running, and that the network reaches it."
-    if re.search("SSL|certificate", text):
-        return "failed the TLS handshake. Check the host name, and ssl_ca_certs in LOOPX_REDIS_URL."
-    if isinstance(error, errors.ConnectionError):
+    for kind, pattern, diagnosis in _DIAGNOSES:
+        if (kind and isinstance(error, kind)) or (pattern and re.search(pattern, text)):
+            return diagnosis
+    if isinstance(error, redis.ConnectionError):
         return f"cannot be reached ({text.rstrip('.')}). Start it, or correct LOOPX_REDIS_URL."
     return f"refused a command ({text[:200]}). Check that it is Redis 7 or later, and read its log."

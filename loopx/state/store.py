@@ -4,16 +4,26 @@ import hashlib
 import os
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, cast
 
 import redis
 
+from loopx.errors import Unavailable
 from loopx.model.change import WORKERS_TOPIC
+from loopx.model.host import Obstacle
 from loopx.model.units import SECOND, Millis
 from loopx.settings import Settings
-from loopx.state.connection import connect, server_url, unavailable
+from loopx.state.connection import (
+    NotReplicated,
+    check_server,
+    connect,
+    sentinels_of,
+    server_url,
+    unavailable,
+)
 from loopx.state.keys import Keys
 
 Value: TypeAlias = str | bytes | int
@@ -22,6 +32,8 @@ Patience: TypeAlias = Callable[[], bool]
 
 _LUA_FILES = ("prelude", "records", "alarms", "pools", "topics", "leases", "batch")
 _BRIEF_SECONDS = 1.5
+_FAILOVER_SECONDS = 10
+_WAIT_MILLIS = 250
 _RETRY_SECONDS = 0.1
 _CLOCK_TRUSTED_SECONDS = 5
 
@@ -38,7 +50,7 @@ class Batch:
         self.writes: list[Value] = []
         self.reads: list[Value] = []
         self.replicated = False
-        """Whether a failover must not lose it: a claim, a start mark, a verdict or a settle."""
+        """Whether a failover must not lose it. That goes without saying for a batch with checks."""
 
     def check(self, step: str, *args: Value) -> "Batch":
         self.checks += (len(args), step, *args)
@@ -55,7 +67,7 @@ class Batch:
         return self.do("write", *command)
 
     def write_many(self, command: str, key: str, values: list[Value]) -> "Batch":
-        """Lua can pass only a few thousand arguments to one command."""
+        """Write in pieces, as Lua can pass only a few thousand arguments to one command."""
         for start in range(0, len(values), 1000):
             self.write(command, key, *values[start : start + 1000])
         return self
@@ -80,6 +92,8 @@ class Store:
         self.settings = settings
         self.keys = Keys(settings.namespace)
         self.redis = client or connect(settings)
+        self.sentinels = sentinels_of(settings.redis_url or "")
+        self._is_checked = client is not None
         self._script = _script(settings, self.keys)
         self._sha = hashlib.sha1(self._script, usedforsecurity=False).hexdigest()
         self._clock_offset: float | None = None
@@ -92,21 +106,30 @@ class Store:
         return int(time.monotonic() * SECOND + self._clock_offset)
 
     def recent_now(self) -> Millis:
-        """For a process with no pulse, whose last reply may be from before its machine slept."""
+        """The server's time, asked afresh unless it replied lately: this machine may have slept."""
         is_recent = abs(time.time() - self._heard_at) < _CLOCK_TRUSTED_SECONDS
         return self.now() if is_recent else self.run(Batch()).now
 
     def run(self, batch: Batch, patience: Patience | None = None) -> Reply:
-        """Raises Conflict or Unavailable. The batch must be safe to send twice."""
+        """Run a batch, which must be safe to send twice. Raises Conflict or Unavailable.
+
+        Under Sentinel, a commit returns only once every replica that could be promoted has it.
+        """
         arguments = (os.urandom(12).hex(), *batch.checks, *batch.writes, *batch.reads)
-        give_up_at = time.monotonic() + _BRIEF_SECONDS
+        give_up_at = time.monotonic() + (_FAILOVER_SECONDS if self.sentinels else _BRIEF_SECONDS)
+        again = patience or (lambda: time.monotonic() < give_up_at)
         while True:
             try:
-                outcome, now, results = self._evaluate(arguments)
+                if not self._is_checked:
+                    check_server(self.redis, server_url(self.settings))
+                    self._is_checked = True
+                if self.sentinels and (batch.replicated or (batch.checks and batch.writes)):
+                    outcome, now, results = self._evaluate_and_replicate(arguments, again)
+                else:
+                    outcome, now, results = self._evaluate(self.redis, arguments)
                 break
             except redis.RedisError as error:
-                again = patience() if patience else time.monotonic() < give_up_at
-                if not (again and _may_pass(error)):
+                if not (again() and _may_pass(error)):
                     raise unavailable(error, server_url(self.settings)) from None
                 time.sleep(_RETRY_SECONDS)
         self._clock_offset, self._heard_at = now - time.monotonic() * SECOND, time.time()
@@ -114,15 +137,54 @@ class Store:
             raise Conflict
         return Reply(now, results, outcome == b"repeated")
 
+    def primary(self) -> str:
+        """The address that Sentinel names. Empty without Sentinel, or until one has answered."""
+        with suppress(redis.RedisError):
+            if self.sentinels:
+                return "{}:{}".format(*self.sentinels.primary().address)
+        return ""
+
     def fetch(self, *command: Value) -> Any:
         return self.run(Batch().read(*command)).results[0]
 
-    def _evaluate(self, arguments: tuple[Value, ...]) -> Any:
-        execute: Callable[..., Any] = self.redis.execute_command
+    def _evaluate_and_replicate(self, arguments: tuple[Value, ...], again: Patience) -> Any:
+        """WAIT covers the writes of its own connection, so all of this uses one."""
+        assert self.sentinels is not None
+        with self.redis.client() as client:  # type: ignore[no-untyped-call]
+            reply, connection = self._evaluate(client, arguments), cast(Any, client.connection)
+            if reply[0] == b"conflict":
+                return reply
+            if reply[0] == b"repeated":  # The first write was on another connection.
+                client.publish(self.keys.prefix, "")  # Replicated, even by a full server.
+            written_at = (connection.host, connection.port)
+            while (primary := self.sentinels.primary()).address == written_at:
+                if client.wait(primary.replicas, _WAIT_MILLIS) >= primary.replicas:
+                    return reply
+                if not again():
+                    raise NotReplicated
+        raise redis.ConnectionError("it is no longer the primary")
+
+    def _evaluate(self, client: redis.Redis, arguments: tuple[Value, ...]) -> Any:
+        execute: Callable[..., Any] = client.execute_command
         try:
             return execute("EVALSHA", self._sha, 1, self.keys.goals, *arguments)
         except redis.exceptions.NoScriptError:
             return execute("EVAL", self._script, 1, self.keys.goals, *arguments)
+
+
+def write_obstacle(store: Store) -> Obstacle | None:
+    """Why Redis would refuse a claim: it is full, its disk is, or it lacks replicas."""
+    try:
+        store.redis.set(store.keys.prefix, "", xx=True)  # No such key, so nothing is written.
+    except redis.RedisError as error:
+        return as_obstacle(unavailable(error, server_url(store.settings)))
+    return None
+
+
+def as_obstacle(error: Unavailable) -> Obstacle:
+    """Split an error into its problem and its fix, which is its last sentence."""
+    problem, _, fix = str(error).rpartition(". ")
+    return Obstacle(problem or fix, fix.rstrip("."))
 
 
 def pairs(flat: list[bytes]) -> dict[str, bytes]:
@@ -134,7 +196,7 @@ def _may_pass(error: redis.RedisError) -> bool:
     if isinstance(error, redis.AuthenticationError):
         return False
     transient = redis.ConnectionError | redis.TimeoutError | redis.ReadOnlyError
-    return isinstance(error, transient) or str(error).startswith(("BUSY", "MISCONF"))
+    return isinstance(error, transient) or str(error).startswith(("BUSY", "MISCONF", "NOREPLICAS"))
 
 
 def _script(settings: Settings, keys: Keys) -> bytes:

@@ -23,14 +23,14 @@ def free_port():
 class RedisServer:
     """Running once built, and a context manager. `flags` go to the server as they are."""
 
-    def __init__(self, *flags, unix=False):
+    def __init__(self, *flags, unix=False, program=None):
         self.folder = Path(tempfile.mkdtemp(prefix="redis-", dir="/tmp"))  # Short, for a socket.
         self.socket = self.folder / "redis.sock"
         self.port = 0 if unix else free_port()
         self.url = f"unix://{self.socket}" if unix else f"redis://127.0.0.1:{self.port}/0"
         self.client = redis.Redis.from_pool(redis.ConnectionPool(**pool_options(self.url)))
         self._command = [
-            server_binary(),
+            program or server_binary(),
             *("--bind", "127.0.0.1", "--port", str(self.port), "--unixsocket", self.socket),
             *("--appendonly", "yes", "--appendfsync", "always", "--save", ""),
             *map(str, flags),

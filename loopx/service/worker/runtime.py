@@ -36,20 +36,31 @@ class Runtime:
         self._running_turns: dict[str, RunningTurn] = {}
         self._back_at: float | None = -_HEAD_START_SECONDS
         """When Redis last came back. None while it is away."""
+        self._primary: tuple[str, Millis] = ("", 0)
+        """The primary as of the last pulse, and when it took over from another."""
 
     @property
     def is_just_back(self) -> bool:
-        """An outage runs out every lease. Its holders, with paid work to settle, go first."""
+        """Whether to leave expired leases alone, as Redis has only just come back.
+
+        An outage runs out every lease, and workers with paid work to settle go first.
+        """
+        if not self.may_claim:
+            return True
         return self._back_at is None or time.monotonic() < self._back_at + _HEAD_START_SECONDS
 
     @property
     def may_claim(self) -> bool:
         """False for one lease after a change of primary, which may have lost a running claim."""
-        return True
+        if self.store.sentinels is None:
+            return True
+        address, since = self._primary
+        is_noted = bool(address) and address == self.store.primary()
+        return is_noted and self.store.now() >= since + self.settings.lease_ttl
 
     @property
     def run_deadline(self) -> Millis:
-        """Hosts die a third of a lease before it ends, so that they are gone when it passes on."""
+        """How long a host may run with no renewal: short enough to be gone when its lease ends."""
         return self.settings.lease_ttl * 2 // 3
 
     @property
@@ -75,7 +86,9 @@ class Runtime:
         A tick that went to a worker of an older format has missed some alarms, and does not count.
         """
         batch = Batch().do("even_if_full")
-        batch.read("HMGET", self.store.keys.fleet, BEAT_STAMP, *TICK_STAMPS.values())
+        batch.read("HMGET", self.store.keys.fleet, "primary_at", BEAT_STAMP, *TICK_STAMPS.values())
+        if primary := self.store.primary():
+            batch.do("note_primary", primary)
         running_turns, me = self.running_turns, self.me
         if self.leaving.is_set():
             batch.write("ZREM", self.store.keys.alive, me.name)
@@ -85,17 +98,19 @@ class Runtime:
             lasts = max(self.settings.lease_ttl, _SHORTEST_LISTING)
             batch.do("present", me.name, me.site, lasts, encode(description))
         try:
-            (stamps,) = self._renew(batch, running_turns, lambda: False)
+            ((primary_at, *stamps),) = self._renew(batch, running_turns, lambda: False)
         except Unavailable:
             self._back_at = None
             raise
+        self._primary = (primary, int(primary_at or 0))
         if self._back_at is None:
             self._back_at = time.monotonic()
         return None if None in stamps else self.store.now() - min(map(int, stamps))
 
     def mark_started(self, running: RunningTurn) -> None:
-        """From here on, the turn is charged even if this worker is lost."""
+        """Mark the turn as started, so that it is charged even if this worker is lost."""
         batch = Batch().do("even_if_full")
+        batch.replicated = True
         self._renew(batch, [running], lambda: running.runner.stop_reason is None, starting=True)
         running.started = True
 

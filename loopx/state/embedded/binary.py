@@ -38,11 +38,12 @@ def _is_recent(program: str) -> bool:
 
 
 def fetched(package: str, version: str) -> Path:
-    """The folder that a package of conda-forge is installed in."""
+    """Install a package of conda-forge once, and return its folder. Each pin has its own."""
     from platformdirs import user_cache_path
 
     cache = user_cache_path("loopx-fleet", ensure_exists=True)
-    prefix, program = cache / package, Path(__file__).with_name("fetch.py")
+    pinned = re.sub(r"\.?\*$", "", version) if version[0].isdigit() else ""
+    prefix, program = cache / f"{package}{pinned}", Path(__file__).with_name("fetch.py")
     complete = prefix / ".complete"
     with (cache / f"{package}.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)

@@ -11,6 +11,14 @@ function write.stamp(key, field)
   redis.call('HSET', key, field, whole(NOW))
 end
 
+-- Keeps the address of the primary, and the time at which it last changed.
+function write.note_primary(address)
+  local before = redis.call('HGET', K.fleet, 'primary')
+  if before ~= address then
+    redis.call('HSET', K.fleet, 'primary', address, 'primary_at', before and whole(NOW) or 0)
+  end
+end
+
 -- Redis checks its memory only at a script's first write, and lets a deletion through. Renewing
 -- and settling start with this, so that a full server stops new turns and loses no paid one.
 function write.even_if_full()

@@ -6,10 +6,15 @@ import pytest
 
 from loopx import Client
 from loopx.errors import Unavailable
+from loopx.service.doctor import examine
 from loopx.service.worker.dispatch import dispatch
 from loopx.service.worker.runtime import Runtime
+from loopx.state.connection import Unsuitable
+from loopx.state.embedded.binary import fetched
 from loopx.state.ledger import Ledger
-from loopx.state.store import Store
+from loopx.state.store import Store, write_obstacle
+from tests.support.fleet import CELERY, Fleet
+from tests.support.redis_server import RedisServer, free_port
 from tests.support.waiting import wait_for
 from tests.system.faults.proxy import LossyProxy
 from tests.system.faults.rig import LEASE, PATIENCE
@@ -87,6 +92,7 @@ def test_a_full_redis_says_so_starts_no_turn_settles_the_paid_one_and_recovers(r
     rig.server.client.config_set("maxmemory", 1)
     with pytest.raises(Unavailable, match="out of memory"):
         rig.submit("refused")
+    assert "out of memory" in write_obstacle(store := Store(rig.settings)).problem
     time.sleep(LEASE)  # Only renewals keep the host alive this long.
     rig.stage.release("paid")
     wait_for(lambda: rig.results("paid") == ["validated_completion"], PATIENCE)
@@ -95,11 +101,37 @@ def test_a_full_redis_says_so_starts_no_turn_settles_the_paid_one_and_recovers(r
     assert len(rig.stage.starts()) == 1
 
     rig.server.client.config_set("maxmemory", 0)
+    assert write_obstacle(store) is None
     rig.complete("paid", "queued")
     rig.assert_charged_once_per_start("paid", 2)
     rig.assert_charged_once_per_start("queued", 1)
     assert rig.client.goals()["total"] == 2
     assert all(process.alive for process in processes)
+
+
+UNSUITABLE = {
+    "too old": lambda: RedisServer(program=fetched("redis-server", "6.2.*") / "bin/redis-server"),
+    "cluster": lambda: RedisServer("--cluster-enabled", "yes", "--cluster-port", free_port()),
+    "read-only replica": lambda: RedisServer("--replicaof", "127.0.0.1", free_port()),
+}
+
+
+@pytest.mark.parametrize("cause", UNSUITABLE)
+def test_a_server_of_the_wrong_kind_is_refused_in_one_line(cause, tmp_path):
+    with UNSUITABLE[cause]() as server, Fleet(tmp_path, server) as fleet:
+        with pytest.raises(Unsuitable, match=cause):
+            fleet.client.overview()
+        finding = examine(fleet.settings)[0]
+        assert (finding.status, cause in finding.detail) == ("problem", True)
+
+        # Each program makes the same check, so one of them for each cause is enough.
+        if cause == "too old":
+            flags = ("--objective", "Wait", "--host", "true", "--accept", "true")
+            refusal = fleet.loopx("run", *flags)
+        else:
+            refusal = fleet.run([*CELERY, "worker" if cause == "cluster" else "beat"])
+        [line] = refusal.stderr.splitlines()
+        assert (refusal.returncode, cause in line) == (1, True)
 
 
 def test_a_worker_carries_on_through_repeated_disconnects(rig):

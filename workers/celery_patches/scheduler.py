@@ -1,4 +1,7 @@
-"""Beat's scheduler. It keeps no file, and at most one of each tick waits in Redis."""
+"""Beat's scheduler. At most one of each tick waits in Redis.
+
+Celery's own keeps a file, and piles up ticks while no worker runs.
+"""
 
 import json
 from typing import Any
@@ -9,7 +12,7 @@ from celery.beat import Scheduler
 from loopx.state.connection import connect
 from loopx.workers.health import mark_healthy
 from loopx.workers.messages import encode_call
-from loopx.workers.outages import OutageLog
+from loopx.workers.outages import OutageLog, refuse_unsuitable_server
 from loopx.workers.routing import TICKS
 
 _PUSH_UNLESS_WAITING = """
@@ -25,11 +28,12 @@ class TickScheduler(Scheduler):
 
     def setup_schedule(self) -> None:
         super().setup_schedule()
+        refuse_unsuitable_server(self.app.settings)
         self._push = connect(self.app.settings).register_script(_PUSH_UNLESS_WAITING)
         self._outages = OutageLog(self.app.redis_url)
 
     def adjust(self, n: float, drift: float = 0) -> float:
-        """Celery wakes 10 ms early and spins until the tick is due, which costs 1% of a core."""
+        """Sleep until the tick is due. Celery wakes 10 ms early and spins, for 1% of a core."""
         return n
 
     def apply_entry(self, entry: Any, producer: object = None) -> None:

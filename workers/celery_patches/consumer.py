@@ -1,4 +1,7 @@
-"""Takes messages in: commands through Celery's own channel, and hints through fetchers."""
+"""Takes messages in: commands through Celery's own channel, and hints through fetchers.
+
+Celery has one prefetch count for all queues, so a worker with no free turn slot would hoard turns.
+"""
 
 import json
 import time
@@ -16,17 +19,18 @@ from celery.worker.control import inspect_command
 from loopx.model.text import one_line
 from loopx.state.connection import connect
 from loopx.state.fleet import record_refusal
-from loopx.workers.events import FLUSH_SECONDS
+from loopx.workers.celery_patches.broker import Hint
+from loopx.workers.celery_patches.events import FLUSH_SECONDS
+from loopx.workers.celery_patches.pool import CONTROL_SLOTS
 from loopx.workers.fetcher import Fetcher
-from loopx.workers.lanes import CONTROL_SLOTS
 from loopx.workers.lifecycle import runtime
-from loopx.workers.messages import Hint, check_call, log_dropped
+from loopx.workers.messages import check_call, log_dropped
 from loopx.workers.outages import RETRY_SECONDS, OutageLog
 from loopx.workers.routing import CONTROL, HINT_LANES, lane_of_queue, lane_of_task
 
 
 class Lanes(bootsteps.StartStopStep):
-    """Celery stops and starts this step at each reconnection. The fetchers run on through it."""
+    """Starts the fetchers. They run on through each reconnection, which restarts this step."""
 
     requires = ("celery.worker.consumer.tasks:Tasks", "celery.worker.consumer.events:Events")
 
@@ -45,7 +49,7 @@ class Lanes(bootsteps.StartStopStep):
         hub.call_repeatedly(FLUSH_SECONDS, c.event_dispatcher.flush)
 
     def close(self, c: "Consumer") -> None:
-        """Or a command could sit unread in this worker's socket while its last turns end."""
+        """Stop fetching, or a command could sit unread in the socket while the last turns end."""
         if c.task_consumer:
             c.task_consumer.cancel()
             c.task_consumer.channel.finish_fetch()
@@ -76,11 +80,11 @@ class Consumer(consumer.Consumer):
             message.requeue()
 
     def on_invalid_task(self, body: object, message: Any, error: Exception) -> None:
-        """Leaves it to `receive`, which logs one line in place of a traceback and the body."""
+        """Let `receive` log one line. Celery would log a traceback and the message's body."""
         raise error
 
     def receive(self, message: Any, lane: str) -> None:
-        """No message may raise here, or stay unacknowledged and keep its slot for ever."""
+        """Run a message, pass it to its lane, or drop it. None may raise, or keep its slot."""
         try:
             check_call(message)
             if (name := message.headers["task"]) not in self.strategies:
@@ -106,20 +110,20 @@ class Consumer(consumer.Consumer):
             self.app.backend.store_result(message.headers["id"], error, "FAILURE")
 
     def call_soon_ack(self, acknowledge: Any, *args: Any, **kwargs: Any) -> None:
-        """In the task's own thread, as the event loop does not run during a shutdown."""
+        """Acknowledge in the task's thread. Celery's event loop does not run in a shutdown."""
         acknowledge(*args, **kwargs)
         if not isinstance(acknowledge.__self__, Hint):
             self.call_soon(_wake_up)  # The loop may now fetch another command.
 
     def on_connection_error_after_connected(self, error: Exception) -> None:
-        """A full Redis takes the connection and then refuses it work, so Celery would spin."""
+        """Pause before reconnecting. Celery spins on a full Redis, which takes each connection."""
         # Here, because Celery's logging set-up overrides a filter that is added at start.
         warnings.filterwarnings("ignore", message=r"\s*In Celery 5.1 we introduced")
         super().on_connection_error_after_connected(error)
         time.sleep(2 * RETRY_SECONDS)
 
     def ensure_connected(self, connection: Any) -> Any:
-        """Celery's own waits grow to 30 s."""
+        """Try four times a second. Celery's own waits grow to 30 s."""
         while True:
             try:
                 connection.ensure_connection(max_retries=0, reraise_as_library_errors=False)

@@ -20,4 +20,4 @@ class Dispatcher(EventDispatcher):
 
 
 class Events(events.Events):
-    dispatcher_cls = "loopx.workers.events:Dispatcher"
+    dispatcher_cls = "loopx.workers.celery_patches.events:Dispatcher"

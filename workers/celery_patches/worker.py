@@ -10,14 +10,16 @@ from celery.apps import worker
 from celery.concurrency import get_implementation
 
 from loopx.errors import BadInput
-from loopx.workers.application import one_line_errors
-from loopx.workers.lanes import LanePool
+from loopx.workers.celery_patches.pool import LanePool
+from loopx.workers.outages import one_line_errors, refuse_unsuitable_server
 
 
 class Worker(worker.Worker):
     def __init__(self, hostname: str | None = None, **options: Any) -> None:
         with one_line_errors():
             _check(options)
+        refuse_unsuitable_server(self.app.settings)
+        # Celery gives every worker of a machine the same name.
         if hostname in (None, f"celery@{socket.gethostname()}"):
             hostname = f"{self.app.settings.namespace}-{os.getpid()}@{socket.gethostname()}"
         # Workers share all their state through the ledger, and mingling costs a second.
@@ -25,6 +27,7 @@ class Worker(worker.Worker):
         super().__init__(hostname=hostname, **options)
 
     def on_consumer_ready(self, consumer: Any) -> None:
+        """Say that the worker is ready, which Celery logs only at INFO."""
         super().on_consumer_ready(consumer)
         if not self.quiet and not worker.logger.isEnabledFor(logging.INFO):
             print(f"{self.hostname} ready.", file=sys.__stdout__, flush=True)

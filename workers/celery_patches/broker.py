@@ -1,13 +1,15 @@
 """Celery's broker and result backend, on the same connection options as the ledger.
 
-Celery holds only a URL with no password, so that no log, reply or Flower page can show one.
+kombu and Celery each read a URL their own way, and neither takes all of redis-py's. Celery is given
+only a URL with no password, so that no log, reply or Flower page can show one.
 """
 
+import base64
+import json
 from contextlib import suppress
 from functools import cached_property
 from queue import Empty
 from typing import Any
-from urllib.parse import quote
 
 import kombu
 import redis
@@ -15,8 +17,31 @@ from celery.backends.redis import RedisBackend
 from kombu.transport import TRANSPORT_ALIASES
 from kombu.transport import redis as transport
 
-from loopx.state.connection import pool_options, safe_url
+from loopx.state.connection import make_pool, pool_options, safe_url
 from loopx.workers.messages import log_dropped
+
+
+class Hint(kombu.Message):
+    """A message that was taken off its queue for good. kombu's own needs a channel."""
+
+    def __init__(self, raw: bytes) -> None:
+        self._raw = envelope = json.loads(raw)
+        properties = envelope.get("properties", {})
+        is_encoded = properties.get("body_encoding") == "base64"
+        super().__init__(
+            body=base64.b64decode(envelope["body"]) if is_encoded else envelope["body"].encode(),
+            content_type=envelope["content-type"],
+            content_encoding="utf-8",
+            headers=envelope["headers"],
+            properties=properties,
+            delivery_info=properties.get("delivery_info", {}),
+        )
+
+    def ack(self, multiple: bool = False) -> None:
+        """Redis holds nothing to acknowledge."""
+
+    def reject(self, requeue: bool = False) -> None:
+        """Nor anything to reject."""
 
 
 class QoS(transport.QoS):
@@ -43,15 +68,19 @@ class Channel(transport.Channel):
     QoS = QoS
 
     def __init__(self, connection: Any, **kwargs: Any) -> None:
-        self._options = pool_options(connection.redis_url())
+        self._url = connection.redis_url()
+        self._options = pool_options(self._url)
         super().__init__(connection, **kwargs)
 
-    def _connparams(self, asynchronous: bool = False) -> dict[str, Any]:
-        options = {**self._options, "health_check_interval": self.health_check_interval}
-        if not asynchronous:
-            return options
+    def _get_pool(self, asynchronous: bool = False) -> redis.ConnectionPool:
+        self.keyprefix_fanout: str = self.keyprefix_fanout.format(db=self._options["db"])
+        watched = {"connection_class": self._watched_class()} if asynchronous else {}
+        return make_pool(self._url, health_check_interval=self.health_check_interval, **watched)
+
+    def _watched_class(self) -> type:
+        """The event loop must hear when one of its connections closes, as in kombu's own pool."""
         channel = self
-        base: Any = options["connection_class"]
+        base: Any = self._options["connection_class"]
 
         class Watched(base):
             def disconnect(self, *args: Any, **kwargs: Any) -> None:
@@ -59,7 +88,7 @@ class Channel(transport.Channel):
                 if channel._registered:
                     channel._on_connection_disconnect(self)
 
-        return {**options, "connection_class": Watched}
+        return Watched
 
     def _queue_bind(self, *args: Any) -> None:
         with suppress(redis.OutOfMemoryError):  # Consuming needs no stored binding.
@@ -84,14 +113,17 @@ class Channel(transport.Channel):
             return None
 
     def finish_fetch(self) -> None:
-        """Waits out the pop in flight. With no consumer left, its message goes back."""
+        """Wait out the pop in flight, whose message kombu would leave unread in the socket."""
         if self._in_poll:
             with suppress(Empty, redis.RedisError, OSError):
                 self._brpop_read()
 
 
 def connection_class(url: str) -> Any:
-    """kombu's pools copy a connection by its transport's name, so the URL rides on that."""
+    """Make the class of connections to a URL.
+
+    kombu's pools copy a connection by its transport's name, so the URL rides on that.
+    """
 
     class Transport(transport.Transport):
         Channel = Channel
@@ -107,7 +139,7 @@ def connection_class(url: str) -> Any:
             super().__init__(**{**kwargs, "hostname": "unused", "transport": name})
 
         def as_uri(self, include_password: bool = False, *_: Any, **__: Any) -> str:
-            return _flower_url(pool_options(url)) if include_password else safe_url(url)
+            return safe_url(url)
 
         def collect(self, socket_timeout: float | None = None) -> None:
             # After an outage, Celery 5.7.0 calls collect() and then close(). If a message is
@@ -120,32 +152,17 @@ def connection_class(url: str) -> Any:
     return Connection
 
 
-def _flower_url(options: dict[str, Any]) -> str:
-    """Flower makes its own client, from a URL in Celery's spelling."""
-    user, password = (quote(options.get(name, ""), safe="") for name in ("username", "password"))
-    sign_in = f"{user}:{password}@" if password else ""
-    if "path" in options:
-        return f"redis+socket://{sign_in}{options['path']}"
-    scheme = "rediss" if options["connection_class"] is redis.SSLConnection else "redis"
-    host = f"[{options['host']}]" if ":" in options["host"] else options["host"]
-    return f"{scheme}://{sign_in}{host}:{options.get('port', 6379)}/{options['db']}"
-
-
-def tls_options(options: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in options.items() if name.startswith("ssl_")}
-
-
 class Backend(RedisBackend):
-    """Results keep Celery's own key names, so that a sender with no LoopX can read them."""
+    """The result backend. It keeps Celery's key names, for senders that have no LoopX."""
 
     def __init__(self, app: Any, url: str) -> None:
         super().__init__(app=app)
-        self._options = pool_options(url)
+        self._url = url
         self.url = safe_url(url)
 
     @cached_property
     def client(self) -> redis.Redis:
-        return redis.Redis.from_pool(redis.ConnectionPool(**self._options))
+        return redis.Redis.from_pool(make_pool(self._url))
 
     def as_uri(self, include_password: bool = False) -> str:
         return self.url
