@@ -320,17 +320,17 @@ class Client:
 
         return triggers.listed(self._ledger)
 
-    def pause_trigger(self, trigger_id: str) -> None:
+    def pause_trigger(self, trigger_id: str) -> Document:
         """Stop a template from submitting goals. Those that it has submitted go on."""
         from loopx.service import triggers
 
-        triggers.pause(self._ledger, arguments.an_id(trigger_id, "trigger_id"), self._actor)
+        return triggers.pause(self._ledger, arguments.an_id(trigger_id, "trigger_id"), self._actor)
 
-    def resume_trigger(self, trigger_id: str) -> None:
+    def resume_trigger(self, trigger_id: str) -> Document:
         """Let a paused template submit goals again."""
         from loopx.service import triggers
 
-        triggers.resume(self._ledger, arguments.an_id(trigger_id, "trigger_id"), self._actor)
+        return triggers.resume(self._ledger, arguments.an_id(trigger_id, "trigger_id"), self._actor)
 
     def remove_trigger(self, trigger_id: str) -> None:
         """Forget a template. The goals that it has submitted stay."""
@@ -339,7 +339,7 @@ class Client:
         triggers.remove(self._ledger, arguments.an_id(trigger_id, "trigger_id"), self._actor)
 
     def run_trigger(self, trigger_id: str) -> Document:
-        """Fire a template now, whatever its schedule."""
+        """Fire a template now. Returns the goals that it `started`, or why it was `skipped`."""
         from loopx.service import triggers
 
         return triggers.run(self._ledger, arguments.an_id(trigger_id, "trigger_id"), self._actor)

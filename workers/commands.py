@@ -1,16 +1,16 @@
-"""The client's actions as tasks, for services that have Celery and not LoopX.
+"""The table's actions as tasks, for services that have Celery and not LoopX.
 
 A command is data, so it is acknowledged only after its commit. It can therefore arrive twice, and
 its task id makes it apply once.
 """
 
 import inspect
-from collections.abc import Callable
 from functools import cache
 from typing import Any
 
 from celery.exceptions import Reject
 
+from loopx.actions import ACTIONS
 from loopx.celery import app
 from loopx.client import Client
 from loopx.errors import BadInput, LoopXError, Unavailable
@@ -19,38 +19,13 @@ from loopx.state.fleet import record_refusal
 
 from .lifecycle import runtime
 
-COMMANDS: dict[str, Callable[..., Any]] = {
-    "loopx.goal.submit": Client.submit,
-    "loopx.goal.show": Client.goal,
-    "loopx.goal.list": Client.goals,
-    "loopx.goal.pause": Client.pause,
-    "loopx.goal.resume": Client.resume,
-    "loopx.goal.retry": Client.retry,
-    "loopx.goal.cancel": Client.cancel,
-    "loopx.goal.remove": Client.remove,
-    "loopx.goal.history": Client.history,
-    "loopx.goal.logs": Client.logs,
-    "loopx.goal.report": Client.report,
-    "loopx.goal.prompt": Client.prompt,
-    "loopx.todo.add": Client.add_todo,
-    "loopx.todo.done": Client.complete_todo,
-    "loopx.todo.drop": Client.drop_todo,
-    "loopx.gate.list": Client.gates,
-    "loopx.gate.approve": Client.approve,
-    "loopx.gate.reject": Client.reject,
-    "loopx.inbox.send": Client.send_message,
-    "loopx.inbox.list": Client.inbox,
-    "loopx.pool.set": Client.set_pool,
-    "loopx.pool.list": Client.pools,
-    "loopx.quota.set": Client.set_quota,
-    "loopx.quota.monitor_poll": Client.monitor_poll,
-    "loopx.quota.should_run": Client.should_run,
-    "loopx.prefer.add": Client.prefer,
-    "loopx.prefer.list": Client.preferences,
-    "loopx.prefer.revoke": Client.revoke,
-    "loopx.feedback": Client.feedback,
-    "loopx.status": Client.status,
-    "loopx.overview": Client.overview,
+COMMANDS = {f"loopx.{action.task}": action for action in ACTIONS.values() if action.task}
+
+# These can run for minutes. They would block other commands, and Redis would deliver them again.
+_SLOW = ("land", "reject_turn", "try_checks", "run_trigger", "prune")
+_OPTIONS: dict[str, dict[str, Any]] = {
+    **{name: {"lane": "monitors", "acks_late": False} for name in _SLOW},
+    "create_token": {"resultrepr_maxsize": 1},  # Keeps the secret out of the log and Flower.
 }
 
 
@@ -74,28 +49,23 @@ def run_command(task: Any, *args: Any, by: str = "celery", **kwargs: Any) -> Any
 
 
 def _call(name: str, client: Client, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    action = COMMANDS[name]
+    handler = COMMANDS[name].handler
     try:
-        inspect.signature(action).bind(client, *args, **kwargs)
+        bound = inspect.signature(handler).bind(client, *args, **kwargs)
     except TypeError as error:
         raise BadInput.at(name, str(error)) from None
-    return action(client, *args, **kwargs)
+    if bound.arguments.get("on_output") is not None:
+        raise BadInput.at("on_output", "is a function, which a task cannot carry. Leave it out")
+    return handler(client, *args, **kwargs)
 
 
 def _goal_in(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str | None:
-    _self, *parameters = inspect.signature(COMMANDS[name]).parameters
-    given = dict(zip(parameters, args, strict=False)) | kwargs
+    given = dict(zip(COMMANDS[name].parameters, args, strict=False)) | kwargs
     goal = given.get("goal")
     named = goal.get("id") if isinstance(goal, dict) else given.get("goal_id")
     return one_line(named) if isinstance(named, str) else None
 
 
-for _name in COMMANDS:
-    app.task(
-        run_command,
-        name=_name,
-        bind=True,
-        acks_late=True,
-        ignore_result=False,
-        throws=(LoopXError,),
-    )
+for _name, _action in COMMANDS.items():
+    _options = {"acks_late": True, "ignore_result": False, **_OPTIONS.get(_action.name, {})}
+    app.task(run_command, name=_name, bind=True, throws=(LoopXError,), **_options)

@@ -238,7 +238,7 @@ def inbox(ledger: Ledger, goal_id: str, span: Span) -> list[Document]:
 
 def without_login(text: str) -> str:
     """Take the user and password out of each URL in a text."""
-    return re.sub(r"(?<=://)[^/\s]*@", "", text)
+    return re.sub(r'(?<=://)[^/\s"\\]*@', "", text)
 
 
 def _document(snapshot: Snapshot) -> Document:

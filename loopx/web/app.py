@@ -8,14 +8,16 @@ from fastapi.staticfiles import StaticFiles
 
 from loopx.client import Client
 from loopx.errors import Unavailable
-from loopx.web import lark, metrics, problems
-from loopx.web.access import Access, require_reader, require_token
-from loopx.web.api import fleet, goals, openapi, todos
+from loopx.web import hooks, lark, metrics, problems
+from loopx.web.access import Access, require_reader
+from loopx.web.api import routes, webhook
 from loopx.web.api.inputs import Reader
 from loopx.web.middleware import BodyLimit, SafeHeaders
 from loopx.web.pages import forms, rendering, views
 from loopx.web.token import api_token
 
+_NOT_PAGES = ("/api", "/hooks/", "/lark/", "/static/", "/metrics", "/healthz", "/openapi.json")
+_api = routes.router()
 _operations = APIRouter(tags=["operations"])
 
 
@@ -23,17 +25,16 @@ def create_app(client: Client) -> FastAPI:
     app = FastAPI(
         title="LoopX",
         version=version("loopx-fleet"),
-        description="Whoever has the token can submit a goal, and so run commands on workers.",
+        description="Each route is tagged with the least role that may call it.",
         openapi_url=None,  # Served below, behind the token.
         generate_unique_id_function=lambda route: route.name,
     )
-    app.state.client, app.state.access = client, Access(api_token(client.settings))
-    guard = [Depends(require_token)]
-    for router in (goals.router, todos.router, fleet.router):
-        app.include_router(router, prefix="/api", dependencies=guard, responses=openapi.PROBLEMS)
-    for router in (_operations, views.router, forms.router):
+    app.state.client = client
+    app.state.access = Access(client._ledger.store, api_token(client.settings))
+    for router in (_api, webhook.router, _operations, views.router, forms.router):
         app.include_router(router)
-    app.include_router(lark.router(client), include_in_schema=False)
+    for signed in (lark, hooks):
+        app.include_router(signed.router(client), include_in_schema=False)
     app.mount("/static", StaticFiles(directory=rendering.STATIC))
     app.add_middleware(BodyLimit)
     app.add_middleware(SafeHeaders)
@@ -62,12 +63,11 @@ def prometheus_metrics(client: Reader) -> Response:
 
 @_operations.get("/openapi.json", dependencies=[Depends(require_reader)], include_in_schema=False)
 def openapi_document(request: Request) -> Response:
-    return JSONResponse(openapi.document(request.app))
+    return JSONResponse(routes.document(request.app))
 
 
 def _explain(request: Request, error: Exception) -> Response:
     problem, path = problems.problem_of(error), request.scope["path"]
-    is_page = path in ("/", "/sign-in", "/sign-out") or path.startswith("/goals/")
-    if is_page and request.headers.get("accept") != "application/json":
+    if not path.startswith(_NOT_PAGES) and request.headers.get("accept") != "application/json":
         return rendering.problem_page(request, problem)
     return problem.as_json()

@@ -1,4 +1,4 @@
-"""What holds for every request: a limit on its body, and the headers of its answer."""
+"""What applies to every request: a limit on its body, and the headers of its answer."""
 
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.exceptions import HTTPException
@@ -27,7 +27,7 @@ class BodyLimit:
         if scope["type"] != "http":
             await self._app(scope, receive, send)
             return
-        limit = GOAL_BYTES if scope["path"].startswith("/api/") else MB
+        limit = GOAL_BYTES if scope["path"].startswith(("/api/", "/hooks/", "/new")) else MB
         declared = int(Headers(scope=scope).get("content-length", 0))
         received = 0
 

@@ -8,14 +8,26 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.responses import JSONResponse, Response
 
-from loopx.errors import BadInput, LoopXError, Mistake, NewerFormat, NotFound, Refused, Unavailable
+from loopx.actions import Forbidden
+from loopx.errors import (
+    BadInput,
+    LoopXError,
+    Mistake,
+    NewerFormat,
+    NotFound,
+    Refused,
+    Unavailable,
+    WorkspaceError,
+)
 from loopx.model.text import printable
 
 EXPECTED = (LoopXError, HTTPException, RequestValidationError, ClientDisconnect)
 _STATUSES = (
+    (Forbidden, 403),
     (NotFound, 404),
     (Refused, 409),
     (NewerFormat, 409),
+    (WorkspaceError, 409),
     (BadInput, 422),
     (Unavailable, 503),
     (ClientDisconnect, 400),

@@ -1,4 +1,4 @@
-"""The one secret that opens the HTTP API and the page."""
+"""The server's own token, which is an admin's."""
 
 import contextlib
 import os
@@ -21,14 +21,16 @@ def api_token(settings: Settings) -> str:
         token = path.read_text(errors="replace").strip()
     except OSError as error:
         advice = "Fix that, or set LOOPX_API_TOKEN"
-        raise LoopXError(f"{path}: cannot hold the API token: {error.strerror}. {advice}") from None
+        raise LoopXError(
+            f"{path}: cannot store the API token: {error.strerror}. {advice}"
+        ) from None
     if not token:
         raise LoopXError(f"{path}: is empty. Delete it, and a new token is made")
     return token
 
 
 def _create(path: Path) -> None:
-    """A link appears whole or not at all, so processes that race agree on the first one."""
+    """Write a token. A link appears whole or not at all, so racing processes agree on one."""
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     with tempfile.NamedTemporaryFile("w", dir=path.parent, prefix=".api-token-") as draft:
         draft.write(f"{secrets.token_hex(24)}\n")

@@ -1,1 +1,1 @@
-"""The HTTP API: each route is one call on the client."""
+"""The HTTP API: a route for each row of `loopx.actions`, and the monitors' webhook."""

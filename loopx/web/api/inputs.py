@@ -1,22 +1,21 @@
-"""What a route is handed: the client, acting for the caller, and the request's body.
+"""What a route is handed: the client, the caller, and the request's body.
 
 Bodies are read here and not by FastAPI, so that the token is checked before a byte of them,
 and so that their mistakes are worded as in a goal file.
 """
 
 import json
-from collections.abc import Callable
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 from fastapi import Depends, Header, Request
 
-from loopx.client import Client
+from loopx.actions import Caller
+from loopx.client import Client, Document
 from loopx.errors import BadInput
 from loopx.inputs.goal_file import without_repeats
-from loopx.inputs.section import Section
 from loopx.model.text import digest
-
-S = TypeVar("S", bound=Section)
+from loopx.service.transitions import no_such_goal
+from loopx.web.access import require_token
 
 
 async def _client(request: Request) -> Client:
@@ -30,9 +29,10 @@ async def _raw_body(request: Request) -> bytes:
 
 Reader = Annotated[Client, Depends(_client)]
 RawBody = Annotated[bytes, Depends(_raw_body)]
+TokenHolder = Annotated[Caller, Depends(require_token)]
 
 
-def _request_id(
+async def _request_id(
     request: Request,
     body: RawBody,
     key: Annotated[
@@ -43,27 +43,25 @@ def _request_id(
             description="The same request with the same key changes a goal once, for a week.",
         ),
     ] = None,
+    _actor: Annotated[
+        str | None,
+        Header(
+            alias="X-LoopX-Actor",
+            max_length=100,
+            description="Who acts, for the history. A named token always acts under its own name.",
+        ),
+    ] = None,
 ) -> str | None:
-    """A key that is reused for a different request must not make that one vanish."""
+    """The id covers the request too, so that a key which is reused for another loses nothing."""
     if not key:
         return None
     return digest(repr((key, request.method, request.scope["path"], digest(body, 32))), 32)
 
 
-def _writer(
-    client: Reader,
-    request_id: Annotated[str | None, Depends(_request_id)],
-    actor: Annotated[
-        str,
-        Header(alias="X-LoopX-Actor", max_length=100, description="Who acts, for the history."),
-    ] = "http",
-) -> Client:
-    # Headers arrive as Latin-1, and are nearly always sent as UTF-8.
-    name = actor.encode("latin-1").decode(errors="replace").strip()
-    return client.acting_as(name or "http", request_id)
+RequestId = Annotated[str | None, Depends(_request_id)]
 
 
-def _json_body(body: RawBody) -> dict[str, Any]:
+def json_object(body: bytes) -> dict[str, Any]:
     try:
         data = json.loads(body, object_pairs_hook=without_repeats) if body.strip() else {}
     except BadInput as error:
@@ -77,19 +75,8 @@ def _json_body(body: RawBody) -> dict[str, Any]:
     return data
 
 
-Writer = Annotated[Client, Depends(_writer)]
-JsonBody = Annotated[dict[str, Any], Depends(_json_body)]
-
-
-def checked(model: type[S], data: dict[str, Any]) -> S:
-    fields, mistakes = model.read(data)
-    if mistakes:
-        raise BadInput.of(mistakes)
-    return fields
-
-
-def body_of(model: type[S]) -> Callable[[dict[str, Any]], S]:
-    def read(data: JsonBody) -> S:
-        return checked(model, data)
-
-    return read
+def summary(client: Client, goal_id: str, *, brief: bool = False) -> Document:
+    """A goal's row, which is also what most actions answer with."""
+    if not (found := client.summaries([goal_id], brief=brief)):
+        raise no_such_goal(goal_id)
+    return found[0]

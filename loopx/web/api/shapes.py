@@ -1,64 +1,12 @@
-"""The small bodies that the API takes, and the fields of its answers that programs rely on."""
+"""The fields of the API's answers that programs rely on, for the OpenAPI document."""
 
-from typing import Any, Literal
+from typing import Any
 
-from pydantic import BaseModel, ConfigDict, StrictBool, StrictFloat, StrictStr
+from pydantic import BaseModel, ConfigDict
 
-from loopx.inputs.section import Section
 from loopx.model.action import Standing
 from loopx.model.goal import GoalStatus, TodoStatus
 from loopx.model.spec import TodoKind
-
-
-class AnswerFields(Section):
-    """A person's answer at a gate."""
-
-    note: StrictStr = ""
-    """Reaches the next prompt. Rejecting `accept` needs one, and it becomes a todo."""
-
-
-class MessageFields(Section):
-    """A message to a goal."""
-
-    text: StrictStr
-
-
-class PreferenceFields(Section):
-    """Advice for later prompts."""
-
-    text: StrictStr
-    scope: Literal["goal", "workspace", "all"] | None = None
-    goal_id: StrictStr | None = None
-    workspace: StrictStr | None = None
-    source: StrictStr | None = None
-    """Where the advice came from. Default: who acts."""
-    expires: StrictStr | StrictFloat | None = None
-    """A duration, such as "30 days"."""
-
-
-class FeedbackFields(Section):
-    """A rating of one turn."""
-
-    text: StrictStr
-    good: StrictBool
-    scope: Literal["goal", "workspace", "all"] = "goal"
-
-
-class PollFields(Section):
-    """An observation for a monitor, as `loopx quota monitor-poll` takes it."""
-
-    todo_id: StrictStr | None = None
-    target_key: StrictStr | None = None
-    result_hash: StrictStr | None = None
-    material_change: StrictBool = False
-    next_agent_todo: StrictStr | None = None
-    reason_summary: StrictStr | None = None
-    """The observation's text."""
-    source: StrictStr = "quota-monitor"
-    turn_instance_id: StrictStr | None = None
-    """The same id gives one record and one follow-up."""
-    execute: StrictBool = False
-    """Without it, nothing is stored."""
 
 
 class _Answer(BaseModel):
@@ -110,6 +58,8 @@ class _GoalState(_Answer):
     status: GoalStatus
     standing: Standing
     quota: dict[str, Any]
+    quota_version: str
+    """Pass it as `if_version`, to change the budget only if it is still this one."""
     spent: Spend
     """Over the goal's whole life."""
     used: Spend
@@ -146,6 +96,8 @@ class Gate(_Answer):
     id: str
     cause: str
     text: str
+    version: str
+    """Pass it as `if_version`, to answer only if the gate is still as it was shown."""
     evidence: dict[str, Any]
 
 
@@ -154,3 +106,31 @@ class Event(_Answer):
     at: str
     kind: str
     """A "turn" also has turn_key, todo_id, result_kind, summary, usage, detail and diff."""
+
+
+ANSWERS: dict[str, Any] = {
+    "submit": Summary,
+    "goals": GoalList,
+    "summaries": list[Summary],
+    "goal": Goal,
+    "wait": Goal,
+    "should_run": Decision,
+    "history": list[Event],
+    "gates": list[Gate],
+    "add_todo": Created,
+    "prefer": Created,
+    "feedback": Created,
+}
+PROBLEMS: dict[int | str, dict[str, Any]] = {
+    status: {"model": Problem, "description": meaning}
+    for status, meaning in {
+        401: "The token is missing, wrong, expired or revoked.",
+        403: "The token's role does not allow it.",
+        404: "Nothing has that id.",
+        409: "The present state rules it out, or is no longer that of `if_version`.",
+        413: "The body is too large.",
+        422: "A field is wrong. Nothing changed.",
+        429: "Too many wrong tokens have come from this address.",
+        503: "Redis cannot be reached. Try again.",
+    }.items()
+}
