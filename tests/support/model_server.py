@@ -15,6 +15,7 @@ from collections import deque
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from http.server import BaseHTTPRequestHandler
+from urllib.parse import urlsplit
 
 from loopx.model.budget import Usage
 
@@ -222,7 +223,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         body = self.rfile.read(int(self.headers.get("content-length", 0))).decode()
-        path, model = self.path.partition("?")[0], self.server.model
+        path, model = urlsplit(self.path).path, self.server.model
         if path == "/started":
             model.started(json.loads(body))
             self._send(200, {})

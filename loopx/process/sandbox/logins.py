@@ -13,11 +13,18 @@ from loopx.process.scratch import folder_inside, open_inside
 
 
 @contextmanager
-def lent_logins(folder: Path, logins: Mapping[str, Path]) -> Iterator[Callable[[], None]]:
+def lent_logins(
+    folder: Path, logins: Mapping[str, Path], *, only_folders: bool = False
+) -> Iterator[Callable[[], None]]:
     """Copy each login to its name below `folder`. Yields a function that carries changes over.
 
     Renewing a login ends the old one, so call the function often, and not only at the end.
     """
+    folder.mkdir(0o700, parents=True, exist_ok=True)
+    for name in logins:
+        with suppress(OSError), folder_inside(folder, (folder / name).parent, make=True):
+            pass
+    logins = {} if only_folders else logins
     with ExitStack() as cleanup:
         users = cleanup.enter_context(folder_inside(folder, folder))
         fcntl.flock(users, fcntl.LOCK_SH)

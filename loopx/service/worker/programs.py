@@ -2,13 +2,20 @@
 
 import dataclasses
 import os
+import threading
 from collections.abc import Callable, Mapping
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
 
 from loopx.errors import BadInput
-from loopx.hosts.base import HostCall, Needs, needs_of
+from loopx.hosts.base import HostCall, needs_of
 from loopx.hosts.registry import host_for
+from loopx.integrations.meter.services import missing_key
+from loopx.model.budget import Usage
 from loopx.model.goal import Goal
 from loopx.model.host import HostReport, Obstacle
 from loopx.model.process import Finished, Runner, StopReason
@@ -25,19 +32,24 @@ from loopx.process.sandbox.policy import (
 )
 from loopx.process.sandbox.runner import SandboxedRunner
 from loopx.process.sandbox.tools import is_below
-from loopx.process.scratch import folder_inside
 from loopx.service.worker.placement import own_folder
 from loopx.service.worker.running import RunningTurn
 from loopx.service.worker.runtime import Runtime
 from loopx.settings import Settings
 from loopx.workspaces.location import Kind, Location
 
+if TYPE_CHECKING:
+    from loopx.integrations.meter.server import Meter
+
+_OUT_OF_BUDGET = StopReason.OVER_ALLOWANCE
+_GRACE_SECONDS = 2
+
 
 def check_programs(settings: Settings, goal: Goal, host: HostSpec | None) -> Obstacle | None:
     """Find what keeps this worker from starting the host, or with no host, the goal's checks."""
-    if (obstacle := check_sandbox(settings, goal, host)) or host is None:
-        return obstacle
     try:
+        if (obstacle := _check_guards(settings, goal, host)) or host is None:
+            return obstacle
         return host_for(host.kind).check(host, allowed_environment(host.env))
     except BadInput as error:
         return Obstacle(str(error), "Install it on the workers, or correct `host`")
@@ -59,6 +71,8 @@ class Programs:
         self._runtime, self._settings, self._goal, self._running = runtime, settings, goal, running
         self.denials: list[str] = list(withheld_folders(settings, goal))
         """What the sandbox refused in this turn, each with the line that would allow it."""
+        self.needed = Usage()
+        """If the meter stopped the host: the least allowance with which it could have gone on."""
 
     def run_check(
         self,
@@ -73,7 +87,7 @@ class Programs:
         runner: Runner = self._running.runner
         if is_sandboxed(settings, goal):
             sandbox = sandbox_for(
-                settings, goal, _own(settings, goal), _mounts(workspace), is_setup=is_setup
+                settings, goal, _own(settings, goal), workspace.mounts(), is_setup=is_setup
             )
             runner = SandboxedRunner(self._running.runner, sandbox, self._denier(on_output))
         return runner.run(
@@ -88,39 +102,86 @@ class Programs:
         )
 
     def run_host(self, call: HostCall, workspace: Workspace) -> HostReport:
-        if obstacle := check_sandbox(self._settings, self._goal, call.spec):
-            return HostReport(trouble=obstacle)
-        host = host_for(call.spec.kind)
-        with ExitStack() as cleanup:
-            if is_sandboxed(self._settings, self._goal):
-                needs = needs_of(host, call.spec, call.env)
-                call = self._sandboxed(call, workspace, needs, cleanup)
-            return host.run(call)
+        if obstacle := _check_guards(self._settings, self._goal, call.spec):
+            return HostReport(trouble=obstacle, conversation=call.conversation)
+        run = self._run_metered if call.spec.meter else self._run_host
+        report = run(call, workspace)
+        self.denials += report.denials
+        return report
 
-    def _sandboxed(
-        self, call: HostCall, workspace: Workspace, needs: Needs, cleanup: ExitStack
-    ) -> HostCall:
-        # Apart, so that a metered host never finds the login of one that is not.
-        name = "metered-host" if call.metered else "host"
-        state = _own(self._settings, self._goal) / name
-        state.mkdir(0o700, parents=True, exist_ok=True)
-        for login in needs.logins:
-            with suppress(OSError), folder_inside(state, (state / login).parent, make=True):
-                pass
-        synchronise = cleanup.enter_context(
-            lent_logins(state, {} if call.metered else needs.logins)
-        )
-        mounts = _mounts(workspace)
-        sandbox = sandbox_for(
-            self._settings,
-            self._goal,
-            state.parent,
-            Mounts((*mounts.write, state), mounts.read),
-            own_network=needs.network,
-            programs=needs.programs,
-        )
-        runner = SandboxedRunner(self._running.runner, sandbox, self._denier(call.log), synchronise)
-        return dataclasses.replace(call, runner=runner, sandboxed=True, state_folder=state)
+    def _run_metered(self, call: HostCall, workspace: Workspace) -> HostReport:
+        # These load an HTTP client and the table of prices.
+        from loopx.integrations.meter.account import Account
+        from loopx.integrations.meter.prices import PriceList
+        from loopx.integrations.meter.server import Meter
+
+        running, deny = self._running, self._denier(call.log)
+        account = Account(call.allowance, PriceList(call.spec.prices), self._save_usage)
+        refusals: list[Obstacle] = []
+
+        def on_refusal(obstacle: Obstacle) -> None:
+            refusals.append(obstacle)
+            deny(f"{obstacle.problem}. {obstacle.fix}")
+
+        def stop_soon() -> None:
+            """A host gets a moment to read the refusal, and to end by itself."""
+            timer = threading.Timer(_GRACE_SECONDS, running.runner.stop, [_OUT_OF_BUDGET])
+            timer.daemon = True
+            timer.start()
+
+        running.is_metered = True
+        meter = Meter(account, stop_soon, on_refusal)
+        try:
+            env = meter.environment(call.env)
+            call = dataclasses.replace(call, env=env, metered=True, report_usage=lambda _: None)
+            report = self._run_host(call, workspace, meter)
+        finally:
+            usage = running.usage = meter.close()
+        if account.needed or (account.has_cut_a_reply and report.result is None):
+            running.runner.stop(_OUT_OF_BUDGET)
+            # A conversation that has outgrown the allowance is begun afresh, which may fit.
+            is_outgrown = call.conversation and account.needed and not account.has_continued
+            self.needed = Usage() if is_outgrown else account.needed or Usage()
+            conversation = None if is_outgrown else report.conversation
+            report = HostReport(stopped=True, version=report.version, conversation=conversation)
+        elif refusals and not report.result and not report.stopped:
+            report = replace(report, failure="", trouble=refusals[-1])
+        result = report.result and replace(report.result, usage=usage)
+        return replace(report, result=result, usage=usage)
+
+    def _save_usage(self, usage: Usage) -> None:
+        assert self._runtime is not None
+        self._running.usage = usage
+        self._runtime.save_usage(self._running)
+        self._running.runner.ensure_leased()
+
+    def _run_host(
+        self, call: HostCall, workspace: Workspace, meter: "Meter | None" = None
+    ) -> HostReport:
+        settings, goal, host = self._settings, self._goal, host_for(call.spec.kind)
+        with ExitStack() as cleanup:
+            if is_sandboxed(settings, goal):
+                needs, mounts = needs_of(host, call.spec, call.env), workspace.mounts()
+                # Apart, so that a metered host never finds the login of one that is not.
+                state = _own(settings, goal) / ("metered-host" if meter else "host")
+                lending = lent_logins(state, needs.logins, only_folders=call.metered)
+                synchronise = cleanup.enter_context(lending)
+                sandbox = sandbox_for(
+                    settings,
+                    goal,
+                    state.parent,
+                    Mounts((*mounts.write, state), mounts.read),
+                    own_network=(meter.address,) if meter else needs.network,
+                    programs=needs.programs,
+                )
+                deny = self._denier(call.log)
+                runner = SandboxedRunner(self._running.runner, sandbox, deny, synchronise)
+                call = dataclasses.replace(call, runner=runner, sandboxed=True, state_folder=state)
+            if meter:
+                call = dataclasses.replace(
+                    call, runner=RewritingRunner(call.runner, meter.environment)
+                )
+            return host.run(call)
 
     def _denier(self, log: Callable[[bytes], None]) -> Callable[[str], None]:
         def deny(refusal: str) -> None:
@@ -141,7 +202,7 @@ def probe_runner(
 ) -> Runner:
     """Return the runner for a command probe in `folder`. A sandbox lets it read the checkout."""
     if not is_sandboxed(settings, goal):
-        return RewritingRunner(runner, without_model_keys) if goal.spec.host.meter else runner
+        return RewritingRunner(runner, partial(_for_checks, settings, goal))
     mounts = Mounts((folder,))
     if place.kind in (Kind.WORKTREE, Kind.REMOTE):
         checkout = (Path(place.checkout),) if place.checkout else ()
@@ -162,14 +223,17 @@ def leaves_workspace(settings: Settings, goal: Goal, place: Location, file: Path
     )
 
 
+def _check_guards(settings: Settings, goal: Goal, host: HostSpec | None) -> Obstacle | None:
+    if (obstacle := check_sandbox(settings, goal, host)) or not (host and host.meter):
+        return obstacle
+    return missing_key(needs_of(host_for(host.kind), host, allowed_environment(host.env)).keys)
+
+
 def _for_checks(settings: Settings, goal: Goal, env: Mapping[str, str]) -> Mapping[str, str]:
-    is_guarded = is_sandboxed(settings, goal) or goal.spec.host.meter
+    hosts = (goal.spec.host, *([goal.spec.review.host] if goal.spec.review else []))
+    is_guarded = is_sandboxed(settings, goal) or any(host.meter for host in hosts)
     return without_model_keys(env) if is_guarded else env
 
 
 def _own(settings: Settings, goal: Goal) -> Path:
     return own_folder(settings, goal) / "sandbox"
-
-
-def _mounts(workspace: Workspace) -> Mounts:
-    return workspace.mounts() if hasattr(workspace, "mounts") else Mounts((workspace.path,))

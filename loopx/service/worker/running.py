@@ -1,4 +1,4 @@
-"""One turn's hold on a goal, as the worker that runs it sees it."""
+"""A running turn, as its worker sees it: its runner, its log and its usage so far."""
 
 import codecs
 import threading
@@ -20,7 +20,7 @@ class TurnLog:
 
     def __init__(self, turn_key: str) -> None:
         self.sending = threading.Lock()
-        """Held from `drain` until its chunks are stored, which keeps them in order."""
+        """Locked from `drain` until its chunks are stored, which keeps them in order."""
         self._turn_key = turn_key
         self._lock = threading.Lock()
         self._pending: dict[str, bytearray] = {}
@@ -64,9 +64,11 @@ class RunningTurn:
     started: bool
     """Whether the ledger knows that the turn has reached its host."""
     usage: Usage = field(default_factory=Usage)
+    is_metered: bool = False
+    """Only the meter stores its usage. A late renewal would put back an older figure."""
 
     def report_usage(self, usage: Usage) -> None:
-        """From a host that is still running, which is stopped if it is past its allowance."""
+        """Take a running host's total so far, and stop the host if that is past its allowance."""
         self.usage = usage
         if self.turn.allowance.is_exceeded_by(self.usage):
             self.runner.stop(StopReason.OVER_ALLOWANCE)
