@@ -6,6 +6,29 @@ from loopx.model.spec import DEFAULT_PRIORITY, MonitorSpec
 from loopx.model.units import Millis
 
 
+class Observation(Struct, frozen=True):
+    """The result of one poll."""
+
+    result_hash: str | None = None
+    succeeded: bool = False
+    text: str = ""
+    error: str = ""
+    """The probe could not start, connect or finish. That is never a change."""
+    material: bool = False
+    """Whoever reports it says that this is a change, whatever the hash."""
+    next_todo: str = ""
+    """The text of a todo to add on a change, in place of the monitor's own."""
+    from_outside: bool = False
+    turn_instance_id: str | None = None
+    """Goes into the history with a change, so that a repeat can learn what the first one did."""
+    answer: str = ""
+    """For a URL: its status, and where a redirect led."""
+    etag: str = ""
+    is_server_error: bool = False
+    wait: Millis = 0
+    """How long the server asks to be left alone."""
+
+
 class Monitor(Struct, omit_defaults=True):
     id: str
     spec: MonitorSpec
@@ -21,7 +44,7 @@ class Monitor(Struct, omit_defaults=True):
     """In a row."""
     error: str = ""
     answer: str = ""
-    """For a URL: its last status, and where a redirect led."""
+    """This and `etag` are those of the last result."""
     etag: str = ""
     server_errors: int = 0
     """In a row."""

@@ -2,35 +2,29 @@
 
 import hashlib
 import os
+import re
 import shlex
 import stat
 from collections.abc import Callable, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
 
-from msgspec import Struct
+from msgspec.structs import replace
 
 from loopx.integrations import http
 from loopx.model.limits import KB, PROBE_OUTPUT_BYTES
-from loopx.model.process import Ending, StopReason
-from loopx.model.spec import Command, MonitorSpec
-from loopx.model.text import digest, printable
-from loopx.model.units import SECOND, Millis, format_duration
-from loopx.process.environment import Redactor, missing_program, redact
+from loopx.model.monitor import Observation
+from loopx.model.process import Ending, Runner, StopReason
+from loopx.model.spec import Command, MonitorMode, MonitorSpec
+from loopx.model.text import digest, one_line, printable
+from loopx.model.units import DAY, SECOND, Millis, format_duration
+from loopx.process.environment import Redactor, allowed_environment, missing_program, redact
 from loopx.process.runner import LeasedRunner
 
 _SHOWN_BYTES = 16 * KB
 _LISTED_NAMES = 10_000
+_LONGEST_WAIT = DAY
 _SHELL_COULD_NOT_START = (126, 127)
-
-
-class Reading(Struct, frozen=True):
-    succeeded: bool = False
-    result_hash: str | None = None
-    text: str = ""
-    """The status and the start of the output, without secrets."""
-    error: str = ""
-    """Why the probe could not start, connect or finish."""
 
 
 def named_paths(spec: MonitorSpec) -> Sequence[str]:
@@ -51,11 +45,12 @@ def probe_command(
     env: Mapping[str, str],
     timeout: Millis,
     cancelled: Callable[[], bool],
-) -> Reading:
+    confine: Callable[[LeasedRunner], Runner] = lambda runner: runner,
+) -> Observation:
     if program := missing_program(command, env, cwd):
         return _failed(f"could not start {program}: it is missing, or not executable")
     runner, out, err = LeasedRunner(timeout + SECOND), _Stream(), _Stream()
-    finished = runner.run(
+    finished = confine(runner).run(
         command,
         cwd=cwd,
         env=env,
@@ -77,17 +72,65 @@ def probe_command(
     return _result(code == 0, f"exit {code}", output, out.hash.digest() + err.hash.digest())
 
 
-def probe_url(url: str, timeout: Millis, cancelled: Callable[[], bool]) -> Reading:
+def probe_url(
+    spec: MonitorSpec, etag: str = "", cancelled: Callable[[], bool] = lambda: False
+) -> Observation:
+    """Fetch the monitor's page. If it still has this `etag`, the reading has no hash."""
+    assert spec.url is not None
+    variables = allowed_environment(spec.headers.values())
+    if unset := [name for name in spec.headers.values() if not variables.get(name)]:
+        return _failed(f"this worker cannot give it the variable {unset[0]}, which `headers` names")
+    headers = {header: variables[name].strip() for header, name in spec.headers.items()}
     try:
         page = http.request(
-            "GET", url, timeout=timeout, most_bytes=PROBE_OUTPUT_BYTES, cancelled=cancelled
+            "GET",
+            spec.url,
+            headers=headers | ({"If-None-Match": etag} if etag else {}),
+            timeout=spec.timeout,
+            most_bytes=PROBE_OUTPUT_BYTES,
+            cancelled=cancelled,
         )
     except http.HttpError as error:
         return _failed(str(error))
-    return _result(page.ok, f"HTTP {page.status}", _shown(page.body), page.body)
+    if page.status == 304 and etag:
+        return Observation(etag=etag)
+    reading = _read_page(spec, page)
+    return replace(reading, wait=0 if page.ok else min(page.retry_after or 0, _LONGEST_WAIT))
 
 
-def probe_file(path: Path) -> Reading:
+def _read_page(spec: MonitorSpec, page: http.Response) -> Observation:
+    status = answer = f"HTTP {page.status}"
+    if page.redirected_to:
+        answer += f" from {one_line(redact(page.redirected_to), 120)}, after a redirect"
+    # GitHub, for one, says "slow down" with a 403.
+    if page.status == 429 or (page.status == 403 and page.retry_after is not None):
+        return _failed(f"{answer}, which asks for fewer requests")
+    lacks_text = page.ok and spec.expect is not None and not _has_text(page, spec.expect)
+    if lacks_text:
+        answer += ", without the expected text"
+        if spec.mode is not MonitorMode.WAIT:
+            return _failed(answer)
+    is_server_error, etag = page.status >= 500, page.headers.get("etag", "")
+    # An error page often has the time or a request's id.
+    reading = _result(page.ok and not lacks_text, status, "", b"" if is_server_error else page.body)
+    return replace(
+        reading,
+        text=f"{answer}\n{_shown(page.body)}".rstrip(),
+        answer=answer,
+        etag=etag if page.ok and re.fullmatch("[ -~]{1,200}", etag) else "",
+        is_server_error=is_server_error,
+    )
+
+
+def _has_text(page: http.Response, text: str) -> bool:
+    named = re.search(r'charset="?([\w-]+)', page.headers.get("content-type", ""))
+    try:
+        return text in page.body.decode(named[1] if named else "utf-8", errors="replace")
+    except (LookupError, UnicodeError):
+        return text.encode() in page.body
+
+
+def probe_file(path: Path) -> Observation:
     try:
         mode = os.stat(path).st_mode
     except (FileNotFoundError, NotADirectoryError):
@@ -105,7 +148,7 @@ def probe_file(path: Path) -> Reading:
         return _failed(f"could not read {path}: {error.strerror}")
 
 
-def _read_file(path: Path) -> Reading:
+def _read_file(path: Path) -> Observation:
     with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as file:
         content = file.read(PROBE_OUTPUT_BYTES) or b""
         status = os.fstat(file.fileno())
@@ -113,14 +156,14 @@ def _read_file(path: Path) -> Reading:
     return _result(True, "exists", _shown(content), content + rest.encode())
 
 
-def _read_folder(path: Path) -> Reading:
+def _read_folder(path: Path) -> Observation:
     with os.scandir(os.fsencode(path)) as entries:
         listing = b"\n".join(sorted(entry.name for entry in islice(entries, _LISTED_NAMES)))
     return _result(True, "exists, as a folder", _shown(listing), listing)
 
 
 class _Stream:
-    """All of it counts toward the hash, and only its start is kept."""
+    """A stream of output: a hash of all of it, and its start."""
 
     def __init__(self) -> None:
         self.hash, self.start = hashlib.sha256(), b""
@@ -134,15 +177,15 @@ class _Stream:
 def _shown(output: bytes) -> str:
     redactor = Redactor()
     start = redactor.feed(output[:_SHOWN_BYTES])
-    # What is held back at a cut may be the first half of a secret.
+    # What the redactor keeps back at a cut may be the first half of a secret.
     end = redactor.flush() if len(output) <= _SHOWN_BYTES else b""
     return printable((start + end).decode(errors="replace"))
 
 
-def _result(succeeded: bool, status: str, output: str = "", content: bytes = b"") -> Reading:
+def _result(succeeded: bool, status: str, output: str = "", content: bytes = b"") -> Observation:
     result_hash = digest(f"{status}\n".encode() + content, 32)
-    return Reading(succeeded, result_hash, f"{status}\n{output}".rstrip())
+    return Observation(result_hash, succeeded, f"{status}\n{output}".rstrip())
 
 
-def _failed(problem: str) -> Reading:
-    return Reading(error=redact(problem))
+def _failed(problem: str) -> Observation:
+    return Observation(error=redact(problem))

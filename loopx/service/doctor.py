@@ -12,7 +12,9 @@ from loopx.errors import Unavailable
 from loopx.model.action import Standing
 from loopx.model.goal import Goal
 from loopx.model.host import Obstacle
+from loopx.process.sandbox.bubblewrap import sandbox_obstacle
 from loopx.service import views
+from loopx.service.forge import checks as forge_checks
 from loopx.service.worker.programs import check_programs
 from loopx.settings import Settings
 from loopx.state import fleet
@@ -46,7 +48,7 @@ def examine(settings: Settings) -> list[Finding]:
         )
         obstacle = as_obstacle(known)
         findings.append(Finding("redis", "problem", obstacle.problem, obstacle.fix))
-    return [*findings, _git()]
+    return [*findings, _git(), _sandbox(settings)]
 
 
 def _server(store: Store) -> Iterator[Finding]:
@@ -155,6 +157,7 @@ def _fleet(ledger: Ledger) -> Iterator[Finding]:
             yield Finding("notices", "warning", f"{waiting:,} undelivered", "Start a worker")
     else:
         yield Finding("notices", "ok", "none undelivered")
+    yield from (Finding("forge", *each) for each in forge_checks.findings(ledger))
 
 
 def _hosts(ledger: Ledger, has_workers: bool) -> Iterator[Finding]:
@@ -188,6 +191,14 @@ def _check_here(
     if (key := repr(host)) not in checked:
         checked[key] = check_programs(settings, goal, host)
     return checked[key]
+
+
+def _sandbox(settings: Settings) -> Finding:
+    if (obstacle := sandbox_obstacle()) is None:
+        return Finding("sandbox", "ok", "goals can be sandboxed on this machine")
+    if settings.sandbox:
+        return Finding("sandbox", "problem", obstacle.problem, obstacle.fix)
+    return Finding("sandbox", "warning", obstacle.problem, f"If a goal needs one: {obstacle.fix}")
 
 
 def _git() -> Finding:

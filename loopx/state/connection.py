@@ -148,9 +148,10 @@ def sentinels_of(url: str) -> Sentinels | None:
     sign_ins: list[dict[str, Any]] = [{"username": None, "password": own and unquote(own[1])}]
     if found["sign_in"] and not own:
         sign_ins.append({})
-    brief = dict.fromkeys(("socket_timeout", "socket_connect_timeout"), _SENTINEL_SECONDS)
+    brief: dict[str, Any] = {"db": 0, "socket_timeout": _SENTINEL_SECONDS}
+    brief["socket_connect_timeout"] = _SENTINEL_SECONDS
     clients = [
-        redis.Redis.from_pool(redis.ConnectionPool(**_options(each) | {"db": 0} | brief | sign_in))
+        redis.Redis.from_pool(redis.ConnectionPool(**_options(each) | brief | sign_in))
         for each in _sentinel_urls(found)
         for sign_in in sign_ins
     ]

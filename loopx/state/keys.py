@@ -93,6 +93,10 @@ class Keys:
         """Hash, by preference id."""
         return f"{self.prefix}preferences:{scope}"
 
+    def sends(self, channel_id: str) -> str:
+        """Sorted set: the times of the last minute's sends to a paced channel. It expires."""
+        return f"{self.prefix}sends:{channel_id}"
+
     def forge(self, name: str) -> str:
         """What workers share about the forge: cached answers, pauses, locks and watches."""
         return f"{self.prefix}forge:{name}"

@@ -11,6 +11,8 @@ from loopx.state.codec import encode
 from loopx.state.store import Batch, Store
 
 HEARD_FOR: Millis = 7 * DAY
+SEND_GAP, SENDS_A_MINUTE = 250, 90
+"""Lark takes five messages a second and a hundred a minute. These leave room for jitter."""
 
 
 def add(batch: Batch, outbox: str, notice: Notice) -> Batch:
@@ -19,9 +21,9 @@ def add(batch: Batch, outbox: str, notice: Notice) -> Batch:
     return batch.do("alarm", notice_alarm(notice_id), 0)
 
 
-def take(store: Store, notice_id: str, hold: Millis) -> Notice | None:
-    """The notice, for one of the hints that its alarm sent. After `hold` the alarm rings again."""
-    batch = Batch().do("even_if_full").do("take", notice_alarm(notice_id), hold)
+def take(store: Store, notice_id: str, within: Millis) -> Notice | None:
+    """Take a notice, for one of its hints. Its alarm rings again unless reset `within` that."""
+    batch = Batch().do("even_if_full").do("take", notice_alarm(notice_id), within)
     taken, raw = store.run(batch.read("HGET", store.keys.outbox, notice_id)).results
     if not taken:
         return None
@@ -40,6 +42,19 @@ def put_back(store: Store, notice_id: str, notice: Notice, retry_at: Millis) -> 
 def remove(store: Store, notice_id: str) -> None:
     batch = Batch().write("HDEL", store.keys.outbox, notice_id)
     store.run(batch.do("alarm", notice_alarm(notice_id), "never"))
+
+
+def waiting(store: Store) -> list[Notice]:
+    stored = store.fetch("HVALS", store.keys.outbox)
+    return sorted((msgspec.json.decode(raw, type=Notice) for raw in stored), key=lambda n: n.at)
+
+
+def pace(store: Store, channel_id: str, longest: Millis) -> Millis | None:
+    """Book the fleet's next send on a channel, and return the wait. None if over `longest`."""
+    batch = Batch().do("even_if_full")
+    batch.do("pace", store.keys.sends(channel_id), SEND_GAP, SENDS_A_MINUTE, longest)
+    delay: Millis | None = store.run(batch).results[0]
+    return delay
 
 
 def was_heard(store: Store, message_id: str) -> bool:

@@ -14,25 +14,13 @@ from loopx.model.change import Change
 from loopx.model.goal import BY_EXPIRY, GateCause, Goal, TodoStatus, Work
 from loopx.model.limits import OBSERVATION_CHARS
 from loopx.model.monitor import Monitor
+from loopx.model.monitor import Observation as Observation
 from loopx.model.spec import DEFAULT_PRIORITY, MADE_BY_LOOPX, MonitorMode, TodoSpec
 from loopx.model.text import fenced, head, one_line
+from loopx.model.units import MINUTE
 
-
-class Observation(Struct, frozen=True):
-    """The result of one poll."""
-
-    result_hash: str | None = None
-    succeeded: bool = False
-    text: str = ""
-    error: str = ""
-    """The probe could not start, connect or finish. That is never a change."""
-    material: bool = False
-    """Whoever reports it says that this is a change, whatever the hash."""
-    next_todo: str = ""
-    """The text of a todo to add on a change, in place of the monitor's own."""
-    from_outside: bool = False
-    turn_instance_id: str | None = None
-    """Goes into the history with a change, so that a repeat can learn what the first one did."""
+LASTING_POLLS, LASTING_TIME = 5, 10 * MINUTE
+"""A server error is a result once it has come this often in a row, or for this long."""
 
 
 class Polled(Struct, frozen=True):
@@ -57,27 +45,38 @@ def observe(change: Change, monitor: Monitor, text: str, seen: Observation, by: 
 
 
 def _apply(change: Change, monitor: Monitor, text: str, seen: Observation, by: str) -> Polled:
-    changed = is_change(monitor, seen)
+    changed, is_passing = is_change(monitor, seen), _may_pass(monitor, seen)
     _count(monitor, seen, change.now)
     if seen.error:
         if monitor.errors == 1:
             change.record("monitor_error", todo_id=monitor.id, summary=monitor.error)
         return Polled()
-    monitor.result_hash = seen.result_hash or monitor.result_hash
+    if not is_passing:
+        monitor.result_hash = seen.result_hash or monitor.result_hash
     if not changed:
         return Polled()
     return _record(change, monitor.id, seen, by, _act_on_change(change, monitor, text, seen, by))
 
 
 def is_change(monitor: Monitor, seen: Observation) -> bool:
-    """For a monitor that waits, only success is. For the others, the first hash is the baseline."""
-    if seen.error:
+    """Say whether a poll saw a change: success if the monitor waits, and else another result.
+
+    The first result is the baseline, and no change.
+    """
+    if seen.error or _may_pass(monitor, seen):
         return False
     if seen.material or monitor.spec.mode is MonitorMode.WAIT:
         return seen.material or seen.succeeded
     return None not in (monitor.result_hash, seen.result_hash) and (
         monitor.result_hash != seen.result_hash
     )
+
+
+def _may_pass(monitor: Monitor, seen: Observation) -> bool:
+    """Say whether this is a server error that has not lasted yet."""
+    earlier = monitor.server_errors
+    lasts = earlier + 1 >= LASTING_POLLS or earlier * monitor.interval >= LASTING_TIME
+    return seen.is_server_error and not lasts
 
 
 def observe_goal(change: Change, seen: Observation, by: str) -> Polled:
@@ -96,7 +95,7 @@ def has_expired(monitor: Monitor, now: int) -> bool:
 
 
 def expire(change: Change, monitor: Monitor) -> None:
-    """A wait that ran out needs a person. Any other monitor has simply done its job."""
+    """Close a monitor whose time is up. If it was still waiting, ask a person what to do."""
     change.record("monitor_expired", todo_id=monitor.id, summary=f"after {monitor.polls} polls")
     if monitor.spec.mode is not MonitorMode.WAIT:
         board.close(change, monitor.id, TodoStatus.DONE, BY_EXPIRY)
@@ -111,15 +110,18 @@ def expire(change: Change, monitor: Monitor) -> None:
 
 
 def _count(monitor: Monitor, seen: Observation, now: int) -> None:
-    """A report from outside can stand in for a poll that is due, but never puts off a later one."""
+    """Count the poll, and set the next. A report from outside never puts off a later one."""
     is_beside_probe = seen.from_outside and monitor.spec.has_probe
     if not is_beside_probe:
         monitor.polls += 1
         monitor.polled_at = now
         monitor.errors = monitor.errors + 1 if seen.error else 0
         monitor.error = one_line(seen.error, 200)
+        monitor.server_errors = monitor.server_errors + 1 if seen.is_server_error else 0
+        if seen.result_hash:
+            monitor.answer, monitor.etag = seen.answer, seen.etag
     if not is_beside_probe or is_due(monitor, now):
-        reschedule(monitor, now)
+        reschedule(monitor, now, seen.wait)
 
 
 def _act_on_change(
@@ -150,7 +152,7 @@ def _record(
 
 
 def _goes_before_work(goal: Goal, monitor: Monitor) -> bool:
-    """Only such a monitor's poll pays the debt: a lesser one's would let work overtake it."""
+    """Say whether the monitor outranks the next work. Only then does its poll pay the debt."""
     work = next((work for work in goal.work if not work.waits_for), None)
     if work is None:
         return not goal.has_open_todos and monitor.priority <= DEFAULT_PRIORITY
@@ -158,7 +160,7 @@ def _goes_before_work(goal: Goal, monitor: Monitor) -> bool:
 
 
 def _add_follow_up(change: Change, monitor: Monitor, task: str) -> str:
-    """Changes that come faster than turns update one todo, unless a turn has it already."""
+    """Add the todo for a change, or update that of the last change if no turn has it yet."""
     state = change.goal.state
     by = f"monitor {monitor.id}"
     held = {turn.todo_id for turn in (state.turn, state.writeback and state.writeback.turn) if turn}

@@ -10,7 +10,7 @@ from loopx.model.units import LONGEST, MINUTE, SECOND, Millis
 
 
 def next_poll(spec: MonitorSpec, after: Millis) -> Millis:
-    """Counted from the last poll, so that downtime is followed by one poll and not by many."""
+    """The time of the poll that follows one at `after`. So downtime is made up by one poll."""
     if spec.cron is None:
         return after + (spec.every or MINUTE)
     # Few goals have a cron line, and every command imports this module.
@@ -31,13 +31,14 @@ def start_schedule(monitor: Monitor, now: Millis) -> None:
         monitor.interval = next_poll(monitor.spec, monitor.due_at) - monitor.due_at
 
 
-def reschedule(monitor: Monitor, now: Millis) -> None:
+def reschedule(monitor: Monitor, now: Millis, wait: Millis = 0) -> None:
+    """Set the next poll: by the schedule, but after `wait` and any back-off from errors."""
     if not monitor.spec.has_probe:
         return
     due_at = next_poll(monitor.spec, now)
     monitor.interval = next_poll(monitor.spec, due_at) - due_at
     backoff = doubling(min(monitor.interval, MINUTE), monitor.errors + 1) if monitor.errors else 0
-    monitor.due_at = max(due_at, now + backoff)
+    monitor.due_at = max(due_at, now + backoff, now + wait)
 
 
 def resolve_monitor(goal: Goal, todo_id: str | None, target_key: str | None) -> Monitor | None:

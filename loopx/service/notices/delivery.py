@@ -13,31 +13,33 @@ from loopx.control_plane.scheduler.backoff import doubling
 from loopx.errors import Unavailable
 from loopx.model.change import Notice, NoticeKind
 from loopx.model.units import DAY, MINUTE, SECOND, Millis
-from loopx.service.notices.channel import Channel
+from loopx.service.notices.channel import BUSY, Channel
 from loopx.service.notices.channels import configured
-from loopx.service.notices.wording import compose
+from loopx.service.notices.wording import compose, title_of
 from loopx.state import codec, outbox
 from loopx.state.ledger import Ledger
 from loopx.state.store import Store
 
 SEND_TIMEOUT: Millis = 10 * SECOND
-HOLD: Millis = MINUTE
+RETAKE_AFTER: Millis = MINUTE
 """If its worker dies, a notice is taken again after this long."""
+LONGEST_PACE: Millis = 8 * SECOND
+"""A notice whose turn at a paced channel is further off than this goes back to the outbox."""
 FIRST_RETRY: Millis = 2 * SECOND
 GIVE_UP_AFTER: Millis = DAY
 
-_Sends: TypeAlias = dict[Channel, Future[str | None] | None]
+_Sends: TypeAlias = dict[Channel, Future[str | None]]
 
 logger = logging.getLogger(__name__)
 
 
 def deliver(ledger: Ledger, notice_id: str) -> None:
-    """Returns before any channel has answered, since the calling thread is one that polls need."""
+    """Start to send a notice. It returns at once, as the calling thread is one that polls need."""
     store = ledger.store
     if not (channels := configured(store.settings)):
         outbox.remove(store, notice_id)
         return
-    if (notice := outbox.take(store, notice_id, HOLD)) is None:
+    if (notice := outbox.take(store, notice_id, RETAKE_AFTER)) is None:
         return
     letter = None
     with suppress(*codec.UNREADABLE):
@@ -45,11 +47,18 @@ def deliver(ledger: Ledger, notice_id: str) -> None:
     if letter is None:
         outbox.remove(store, notice_id)
         return
-    sends = {channel: channel.start(letter) for channel in channels if _is_owed(channel, notice)}
+    owed = [channel for channel in channels if _is_owed(channel, notice)]
+    delays = [outbox.pace(store, each.id, LONGEST_PACE) if each.is_paced else 0 for each in owed]
+    sends = {each: each.start(letter, delay) for each, delay in zip(owed, delays, strict=True)}
     # Not a daemon, so that a worker that is stopping records what it has sent.
     threading.Thread(
         target=_see_through, args=(store, notice_id, notice, sends), daemon=False
     ).start()
+
+
+def unsent(store: Store) -> list[str]:
+    """The title of each notice that some channel has yet to take, oldest first."""
+    return [title_of(notice) for notice in outbox.waiting(store)]
 
 
 def _is_owed(channel: Channel, notice: Notice) -> bool:
@@ -58,8 +67,9 @@ def _is_owed(channel: Channel, notice: Notice) -> bool:
 
 
 def _see_through(store: Store, notice_id: str, notice: Notice, sends: _Sends) -> None:
-    started = {channel: outcome for channel, outcome in sends.items() if outcome is not None}
-    wait(started.values(), SEND_TIMEOUT / SECOND)
+    pacing = LONGEST_PACE if any(channel.is_paced for channel in sends) else 0
+    wait(sends.values(), (pacing + SEND_TIMEOUT) / SECOND)
+    started = {c: sent for c, sent in sends.items() if not sent.done() or sent.result() != BUSY}
     about = f"the {notice.kind} notice of {notice.goal_id or 'a command'}"
     reached = []
     for channel, outcome in started.items():
@@ -69,7 +79,7 @@ def _see_through(store: Store, notice_id: str, notice: Notice, sends: _Sends) ->
             reached.append(channel.id)
     attempts = notice.attempts + (len(reached) < len(started))
     notice = replace(notice, attempts=attempts, delivered_to=(*notice.delivered_to, *reached))
-    with suppress(Unavailable):  # The hold runs out, and the notice is sent again.
+    with suppress(Unavailable):  # Its alarm rings, and the notice is sent again.
         age = store.now() - notice.at
         if len(reached) == len(sends):
             outbox.remove(store, notice_id)
@@ -81,6 +91,6 @@ def _see_through(store: Store, notice_id: str, notice: Notice, sends: _Sends) ->
 
 
 def _delay(attempts: int, age: Millis) -> Millis:
-    """Waiting for a busy channel is no failure, but a long queue must not be looked at often."""
+    """The wait before the next try. It grows with failures, and with a long queue's age."""
     queueing = int(random.uniform(0.5, 1) * min(max(age // 4, SECOND), 5 * MINUTE))
     return max(queueing, doubling(FIRST_RETRY, attempts) if attempts else 0)

@@ -1,6 +1,6 @@
 """A worker's answer to a monitor's hint: take its alarm, run its probe, and commit what it saw.
 
-A quiet poll is three round trips: read, take and commit. It holds no lease, and starts no turn.
+A quiet poll is three round trips: read, take and commit. It takes no lease, and starts no turn.
 """
 
 import logging
@@ -13,13 +13,13 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from loopx.control_plane.monitors import observations
-from loopx.control_plane.monitors.observations import Observation, Polled
+from loopx.control_plane.monitors.observations import Polled
 from loopx.errors import LoopXError, Refused
 from loopx.model.change import Change
 from loopx.model.goal import FROM_LOOPX, Goal
 from loopx.model.host import Obstacle
 from loopx.model.limits import OBSERVATION_CHARS
-from loopx.model.monitor import Monitor
+from loopx.model.monitor import Monitor, Observation
 from loopx.model.spec import MonitorSpec
 from loopx.model.text import head
 from loopx.model.units import MINUTE, SECOND, Millis
@@ -27,7 +27,7 @@ from loopx.probes import probes
 from loopx.process.environment import allowed_environment
 from loopx.service.monitors import Report, apply_poll, record
 from loopx.service.transitions import attempts, require_goal, try_commit
-from loopx.service.worker import placement
+from loopx.service.worker import placement, programs
 from loopx.service.worker.runtime import Runtime
 from loopx.state import alarms, codec
 from loopx.state.snapshot import Snapshot
@@ -44,7 +44,7 @@ _COMMITTING = tuple(threading.Lock() for _ in range(64))
 
 
 def poll(runtime: Runtime, goal_id: str, monitor_id: str, tried: Sequence[str] = ()) -> str:
-    """`tried` has the sites that could not see the goal's folder. Returns what came of it."""
+    """Poll a monitor, and say what came of it. `tried` has the sites that lack its folder."""
     job = Poll(runtime, goal_id, monitor_id, tried)
     for _ in attempts(goal_id):
         if runtime.leaving.is_set():
@@ -68,7 +68,7 @@ class Poll:
         self.alarm = alarms.poll_alarm(goal_id, monitor_id)
 
     def run(self, snapshot: Snapshot) -> str:
-        """Raises Conflict only before the probe has run."""
+        """Poll if it is due. Raises Conflict only before the probe has run."""
         monitor = self._live_monitor(snapshot)
         if monitor is None or snapshot.outline.polls[monitor.id] > snapshot.now:
             self._reset_alarm(snapshot)
@@ -88,31 +88,48 @@ class Poll:
             return "passed_to_another_worker"
         if not alarms.take(runtime.store, self.alarm, monitor.spec.timeout + MARGIN):
             return "not_due"
-        seen = self._probe(goal, monitor.spec, place)
+        seen = self._probe(goal, monitor, place)
         return self._conclude(snapshot, replace(monitor), seen)
 
-    def _probe(self, goal: Goal, spec: MonitorSpec, place: Location | Obstacle) -> Observation:
+    def _probe(self, goal: Goal, monitor: Monitor, place: Location | Obstacle) -> Observation:
+        spec, settings = monitor.spec, self._runtime.settings
         if isinstance(place, Obstacle):
             return Observation(error=place.problem)
-        leaving = self._runtime.leaving.is_set
         if spec.url:
-            reading = probes.probe_url(spec.url, spec.timeout, leaving)
+            seen = probes.probe_url(spec, monitor.etag, self._runtime.leaving.is_set)
         elif spec.command:
-            folder = probe_folder(place, spec)
-            if not place.source or place.kind is Kind.REMOTE:
-                with suppress(OSError):  # The probe then says that its folder is missing.
-                    folder.mkdir(parents=True, exist_ok=True)
-            env = allowed_environment(goal.spec.host.env) | {
-                "LOOPX_GOAL_ID": goal.id,
-                "LOOPX_TODO_ID": self._monitor_id,
-                "LOOPX_TURN_FOLDER": str(place.path),
-            }
-            reading = probes.probe_command(spec.command, folder, env, spec.timeout, leaving)
+            seen = self._run_command(goal, spec, place)
         else:
-            name = os.path.expanduser(spec.file or "")
-            reading = probes.probe_file(probe_folder(place, spec) / name)
-        text = head(reading.text, OBSERVATION_CHARS)
-        return Observation(reading.result_hash, reading.succeeded, text, reading.error)
+            path = probe_folder(place, spec) / os.path.expanduser(spec.file or "")
+            if programs.leaves_workspace(settings, goal, place, path):
+                return Observation(error=f"{path} is a link out of the sandbox's workspace")
+            seen = probes.probe_file(path)
+        return replace(seen, text=head(seen.text, OBSERVATION_CHARS))
+
+    def _run_command(self, goal: Goal, spec: MonitorSpec, place: Location) -> Observation:
+        assert spec.command is not None
+        settings, folder = self._runtime.settings, probe_folder(place, spec)
+        if obstacle := programs.check_programs(settings, goal, None):
+            return Observation(error=f"{obstacle.problem}. {obstacle.fix}")
+        if not place.source or place.kind is Kind.REMOTE:
+            with suppress(OSError):  # The probe then says that its folder is missing.
+                folder.mkdir(parents=True, exist_ok=True)
+        env = allowed_environment(goal.spec.host.env) | {
+            "LOOPX_GOAL_ID": goal.id,
+            "LOOPX_TODO_ID": self._monitor_id,
+            "LOOPX_TURN_FOLDER": str(place.path),
+        }
+        denials: list[str] = []
+        seen = probes.probe_command(
+            spec.command,
+            folder,
+            env,
+            spec.timeout,
+            self._runtime.leaving.is_set,
+            lambda each: programs.probe_runner(settings, goal, place, folder, each, denials.append),
+        )
+        # A probe that the sandbox stopped has not said "not yet": it would wait for ever, unheard.
+        return Observation(error=denials[0]) if denials and not seen.succeeded else seen
 
     def _conclude(self, first: Snapshot, probed: Monitor, seen: Observation) -> str:
         with _COMMITTING[hash(self._goal_id) % len(_COMMITTING)]:
@@ -133,7 +150,7 @@ class Poll:
     def _commit(
         self, first: Snapshot, probed: Monitor, seen: Observation
     ) -> tuple[Snapshot, Polled | None]:
-        """None: the result is no longer wanted."""
+        """Commit what the probe saw. With no `Polled`, the result was not wanted any more."""
         cut_short = bool(seen.error) and self._runtime.leaving.is_set()
         for attempt in attempts(self._goal_id):
             snapshot = self._ledger.read(self._goal_id) if attempt else first
@@ -154,7 +171,7 @@ class Poll:
         raise AssertionError("attempts ends by raising")
 
     def _live_monitor(self, snapshot: Snapshot) -> Monitor | None:
-        """None if it is closed or has not started, or if its goal is paused, ended or gone."""
+        """The monitor, unless it is closed or not started, or its goal is paused, ended or gone."""
         if snapshot.goal is None or self._monitor_id not in snapshot.outline.polls:
             return None
         return snapshot.goal.find_monitor(self._monitor_id)

@@ -5,7 +5,7 @@ local time = redis.call('TIME')
 local NOW = tonumber(time[1]) * 1000 + math.floor(tonumber(time[2]) / 1000)
 local NONCE = ARGV[1]
 local BATCH = 1000
-local ANSWERS = {take = true, tick = true, renew = true}
+local ANSWERS = {take = true, tick = true, pace = true, renew = true}
 
 local check, write, read = {}, {}, {}
 

@@ -31,6 +31,20 @@ function write.remember(key, operation, millis)
   redis.call('PEXPIREAT', key, redis.call('ZRANGE', key, -1, -1, 'WITHSCORES')[2])
 end
 
+-- Books a time at least `gap` after the last, with at most `most` in any minute. Returns the wait.
+function write.pace(key, gap, most, longest)
+  local function booked(back)
+    return tonumber(redis.call('ZRANGE', key, -back, -back, 'WITHSCORES')[2]) or 0
+  end
+  local at = math.max(NOW, booked(1) + gap, booked(tonumber(most)) + 60000)
+  if at - NOW <= tonumber(longest) then
+    redis.call('ZADD', key, at, NONCE)
+    redis.call('ZREMRANGEBYSCORE', key, 0, NOW - 60000)
+    redis.call('PEXPIREAT', key, whole(at + 60000))
+    return at - NOW
+  end
+end
+
 -- The log is capped by bytes. Its chunks are counted, so that a reader can follow it.
 function write.log(goal, key, limit, chunk)
   local record = K.goal .. goal

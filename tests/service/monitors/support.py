@@ -3,6 +3,7 @@ import threading
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from loopx.model.change import Change
 from loopx.service.worker.poll import poll
 from loopx.state import alarms
 from tests.support.inline import InlineWorker
@@ -16,9 +17,9 @@ class PollingWorker(InlineWorker):
 
     def next_hint(self):
         """Tick, then take one poll's hint off the queue: its arguments, or None."""
-        store, queue = self.ledger.store, self.settings.queue("monitors")
+        store, queues = self.ledger.store, alarms.queues(self.settings, "monitors")
         alarms.ring_due_monitors(store)
-        while raw := store.redis.rpop(f"{queue}.{self.runtime.me.site}") or store.redis.rpop(queue):
+        while raw := next(filter(None, map(store.redis.rpop, queues)), None):
             message = json.loads(raw)
             if message["headers"]["task"] == "loopx.poll":
                 args, kwargs, _ = json.loads(message["body"])
@@ -33,6 +34,13 @@ class PollingWorker(InlineWorker):
             return outcome != "not_due" and outcome
 
         return wait_for(answer, what="a poll")
+
+    def poll_now(self, monitor_id, goal_id="g"):
+        """Make the next poll, however far off it is."""
+        snapshot = self.ledger.read(goal_id)
+        snapshot.goal.find_monitor(monitor_id).due_at = 1
+        self.ledger.commit(snapshot, Change(snapshot.goal, snapshot.now), None)
+        return self.poll()
 
     def let_fall_behind(self, monitor_id, goal_id="g"):
         monitor = self.ledger.read(goal_id).goal.find_monitor(monitor_id)
@@ -56,8 +64,8 @@ class PollingWorker(InlineWorker):
         store, name = self.ledger.store, alarms.poll_alarm(goal_id, monitor_id)
         with store.redis.pipeline() as both:
             both.hexists(store.keys.hinted, name).zscore(store.keys.due_monitors, name)
-            rung, due_at = both.execute()
-        return "rung" if rung else due_at
+            rung, due_at, due_v2 = both.zscore(store.keys.due_monitors_v2, name).execute()
+        return "rung" if rung else due_at or due_v2
 
 
 class Site:

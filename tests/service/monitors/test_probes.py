@@ -7,6 +7,7 @@ import psutil
 import pytest
 
 from loopx.model.limits import PROBE_OUTPUT_BYTES
+from loopx.model.spec import MonitorSpec
 from loopx.probes.probes import probe_command, probe_file, probe_url
 from loopx.process import environment
 from tests.service.monitors.support import Site, respond
@@ -19,7 +20,7 @@ def run(command, folder, timeout=20_000, cancelled=lambda: False, **env):
 
 
 def get(url, timeout=20_000):
-    return probe_url(url, timeout, lambda: False)
+    return probe_url(MonitorSpec(url=url, timeout=timeout))
 
 
 def test_a_commands_status_and_both_streams_are_its_result(folder):
@@ -87,7 +88,7 @@ def test_a_redirect_is_followed_to_a_path_that_is_not_ascii(site):
             respond(handler, 200, handler.path)
 
     site.answer = answer
-    assert get(f"{site.url}ü").text == "HTTP 200\n/end"
+    assert get(f"{site.url}ü").text == f"HTTP 200 from {site.url}end, after a redirect\n/end"
 
 
 @pytest.mark.parametrize("target", ["file://{folder}/f", "ftp://127.0.0.1:{port}/f", "data:,x"])

@@ -3,6 +3,7 @@
 import json
 import shlex
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from loopx.service.notices.delivery import deliver
@@ -57,7 +58,7 @@ class Receiver:
     """Keeps each JSON body that is posted to it. `answers` are used up first, then it accepts."""
 
     def __init__(self):
-        self.posts, self.answers = [], []
+        self.posts, self.answers, self.times = [], [], []
         self.awake = threading.Event()
         self.awake.set()
         receiver = self
@@ -66,6 +67,7 @@ class Receiver:
             def do_POST(self):
                 body = self.rfile.read(int(self.headers["Content-Length"]))
                 receiver.posts.append(json.loads(body))
+                receiver.times.append(time.monotonic())
                 receiver.awake.wait()
                 status, answer = receiver.answers.pop(0) if receiver.answers else (200, {"code": 0})
                 self.send_response(status)

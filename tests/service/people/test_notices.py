@@ -11,9 +11,10 @@ import pytest
 
 from loopx.errors import BadInput
 from loopx.model.change import Notice, NoticeKind
-from loopx.model.units import DAY, MINUTE
+from loopx.model.units import DAY, MINUTE, SECOND
 from loopx.service.notices import delivery
 from loopx.service.notices.channel import SENDS_AT_ONCE
+from loopx.service.notices.wording import compose
 from loopx.settings import load_settings
 from loopx.state import outbox as stored
 from loopx.state.ledger import Ledger
@@ -113,7 +114,48 @@ def test_a_hosts_words_cannot_mention_link_or_pass_for_ours(worker, lark, endpoi
         assert not re.search(r"<at|<!|@everyone|@here|\]\(|^loopx gate x", text, re.MULTILINE)
         assert question.replace("\n", "\n> ") in text.replace("\u200b", "")
         assert f"loopx gate reject g {gate_id}" in text
-        assert len(text) < 2000
+        assert len(text) < 1000
+
+
+def test_a_long_gate_notice_keeps_its_commands_within_a_small_limit(worker, endpoint):
+    gate_id, work = "ship" * 15, says(summary="Ported " * 50)
+    gates = [{"id": gate_id, "text": "Release it? " * 100, "after": ["port"]}]
+    todos = [{"id": "port", "text": "Port it"}]
+    fields = {"objective": "Ship " * 100, "validate": "seq 1000", "gates": gates, "todos": todos}
+    worker.client.submit(goal(work, **fields))
+    worker.drain()
+    (notice,) = stored.waiting(worker.ledger.store)
+    empty_outbox(worker)
+
+    ((title, text),) = endpoint.letters
+    assert len(f"{title}\r\n{text}") <= 1024
+    assert text.startswith("> Release it?")
+    assert text.endswith(f"loopx gate approve g {gate_id}\nloopx gate reject g {gate_id}")
+    shorter = compose(worker.ledger, notice).body(400)
+    assert (len(title + shorter) <= 400, shorter[-150:]) == (True, text[-150:])
+
+
+def test_a_burst_reaches_lark_at_its_pace_and_the_unsent_are_named(worker_with, lark):
+    workers = [worker_with(lark_webhook=lark.webhook) for _ in range(2)]
+    for number in range(12):
+        cancel_a_goal(workers[0].client, f"g{number}")
+    assert "g11 was cancelled" in delivery.unsent(workers[0].ledger.store)
+
+    began = time.monotonic()
+    for number, notice_id in enumerate(hinted_notices(workers[0])):
+        delivery.deliver(workers[number % 2].ledger, notice_id)
+    empty_outbox(workers[0])
+
+    assert len(lark.posts) == 12
+    assert all(at - began >= 0.24 * place for place, at in enumerate(sorted(lark.times)))
+    assert delivery.unsent(workers[0].ledger.store) == []
+
+
+def test_a_paced_channel_gets_no_more_in_a_minute_than_lark_takes(worker):
+    store = worker.ledger.store
+    delays = [stored.pace(store, "lark", 25 * SECOND) for _ in range(100)]
+
+    assert [delay is not None for delay in delays] == [True] * 90 + [False] * 10
 
 
 def test_doubled_hints_send_once(worker, lark):
