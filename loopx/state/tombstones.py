@@ -36,6 +36,7 @@ class Tombstone(Struct, frozen=True, omit_defaults=True):
         return Goal(goal_id, spec, GoalState(self.created_at, self.status))
 
 
+_CHANGES = "prunings"
 _decode = msgspec.json.Decoder(Tombstone).decode
 
 
@@ -58,3 +59,13 @@ def scan(store: Store) -> Iterator[tuple[str, Tombstone]]:
 
 def save(store: Store, goal_id: str, tombstone: Tombstone) -> None:
     store.run(Batch().write("HSET", store.keys.tombstones, goal_id, encode(tombstone)))
+    announce(store)
+
+
+def announce(store: Store) -> None:
+    """Count a change to the tombstones, so that each site looks at its files again."""
+    store.run(Batch().do("even_if_full").write("HINCRBY", store.keys.fleet, _CHANGES, 1))
+
+
+def changes(store: Store) -> int:
+    return int(store.fetch("HGET", store.keys.fleet, _CHANGES) or 0)

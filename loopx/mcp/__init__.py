@@ -1,0 +1,1 @@
+"""The MCP server, through which a person's own agent reads and steers the fleet."""
