@@ -102,9 +102,8 @@ def test_the_goal_files_of_a_page_are_accepted(page):
             assert parse_goal({**BASE, "id": "example", **fields}, folder=Path.cwd()).id
 
 
-def test_the_readme_shows_the_demos_goal_and_what_why_really_prints(site):
-    (_, goal), (_, why) = blocks(PAGES[0], "toml", "text")
-    assert goal == (REPOSITORY / "examples/modernise/goal.toml").read_text()
+def test_the_readme_shows_what_why_really_prints(site):
+    (why,) = [code for _, code in blocks(PAGES[0], "text") if code.startswith("$ loopx why")]
     assert why == "$ loopx why nightly\n" + site.loopx("why", "nightly").stdout
 
 

@@ -24,6 +24,7 @@ TURN = argument("turn", "TURN", "its number or key, from `loopx history`")
 TRIGGER = argument("trigger_id", "ID", "the template's id")
 TOKEN = argument("name", "NAME", "the token's name, which the history records")
 PROGRAM = argument("--command", "CMD", "what a command or acp host runs", dest="host_command")
+PLAN = argument("--plan", "FILE", "a Markdown checklist of todos", dest="todos_from")
 ROLES = ("viewer", "approver", "operator", "admin")
 NOTE = argument("--note", "TEXT", "recorded, and shown in the next prompt", default="")
 SCOPE = argument("--scope", None, "which goals recall it", choices=("goal", "workspace", "all"))
@@ -49,7 +50,7 @@ RUN = (
     argument("--accept", "CMD", "proves the goal (default: a person accepts it)"),
     argument("--validate", "CMD", "must pass for any turn to count"),
     argument("--setup", "CMD", "prepares each new workspace"),
-    argument("--plan", "FILE", "a Markdown checklist of todos", dest="todos_from"),
+    PLAN,
     switch("--sync", "take in the base's new commits", default=None),
     argument("--land", "HOW", "on completion: branch (the default), merge or pr"),
     argument("--parallel", "N", "todos at once (default: 1)"),
@@ -96,6 +97,7 @@ COMMANDS = (
             argument("--objective", "TEXT", "what to achieve"),
             argument("--host", "KIND", "claude, codex, acp or command (default: what is on PATH)"),
             PROGRAM,
+            PLAN,
         ),
     ),
     Command(

@@ -3,7 +3,14 @@
 from functools import partial
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, WithJsonSchema
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    WithJsonSchema,
+)
 
 from loopx.inputs import locations, values
 from loopx.model import limits, spec, units
@@ -70,7 +77,9 @@ Headers = Annotated[
     dict[str, str], PlainValidator(values.headers, json_schema_input_type=dict[str, str])
 ]
 
-Duration = Annotated[int, PlainValidator(values.duration), _DURATION]
+Duration = Annotated[
+    int, PlainValidator(values.duration), PlainSerializer(units.exact_duration), _DURATION
+]
 Window = Annotated[int | None, PlainValidator(values.window), _DURATION]
 Expiry = Annotated[values.Expiry, PlainValidator(values.expiry), _DURATION]
 Cron = Annotated[str, PlainValidator(values.cron), _TEXT]

@@ -1,4 +1,7 @@
-"""The fields of a goal, as pydantic models. Their docstrings are the JSON Schema's descriptions."""
+"""The fields of a goal, as pydantic models. Their docstrings are the JSON Schema's descriptions.
+
+Each default comes from the record that stores the field.
+"""
 
 from collections.abc import Mapping
 from typing import Annotated, ClassVar
@@ -71,7 +74,7 @@ class HostFields(_Table):
     callable: t.Function | None = None
     """What a python host calls, as "module:function"."""
     timeout: t.Duration = HostSpec().timeout
-    """The longest that one turn may take. Default: 30m."""
+    """The longest that one turn may take."""
     env: t.Variables = ()
     """Names of further worker variables to pass on."""
     model: t.Word | None = None
@@ -92,11 +95,11 @@ class LimitFields(_Table):
     """Limits that can also be changed while a goal runs."""
 
     compute: t.Share = Quota().compute
-    """From 0 to 1: scales the limits, and 0 pauses the goal. Default: 1."""
+    """From 0 to 1: scales the limits, and 0 pauses the goal."""
     window: t.Window = None
     """The rolling period that the limits cover. The default, "total", never renews."""
     turns: t.CountLimit = Quota().turns
-    """Turns in the window, or "unlimited". Default: 50."""
+    """Turns in the window, or "unlimited"."""
     tokens: t.CountLimit = None
     """Tokens in the window. Default: unlimited."""
     usd: t.MoneyLimit = None
@@ -106,7 +109,7 @@ class LimitFields(_Table):
     turn_usd: t.MoneyLimit = None
     """The most dollars that one turn may use."""
     replies: t.Count = Quota().replies
-    """Inbox replies in the window, outside the other limits. Default: 20."""
+    """Inbox replies in the window, outside the other limits."""
 
 
 class QuotaFields(LimitFields):
@@ -126,7 +129,7 @@ class EntryFields(_Table):
     id: t.Name | None = None
     """What `after` and commands call it. Default: made from its text."""
     priority: t.Priority = DEFAULT_PRIORITY
-    """P0 (first) to P4. Default: P2, then file order."""
+    """From 0 (first) to 4, or P0 to P4. Equals go in file order."""
     after: t.Names = ()
     """Ids of the todos, gates and monitors that must be done first."""
 
@@ -162,9 +165,9 @@ class MonitorFields(EntryFields):
     cron: t.Cron | None = None
     """When to poll, in place of `every`: "0 9 * * 1-5"."""
     timezone: t.Timezone = MonitorSpec().timezone
-    """The zone of the cron line. Default: UTC."""
+    """The zone of the cron line."""
     timeout: t.Duration = MonitorSpec().timeout
-    """The longest that one poll may take. Default: 30s."""
+    """The longest that one poll may take."""
     expires: t.Expiry = Field(values.Expiry())
     """When to give up: a duration, or a time with its zone."""
     on_change: t.FollowUp | None = None
@@ -281,7 +284,7 @@ class GoalFields(_Table):
     accept_in: t.AcceptIn | None = None
     """Where accept runs. With git the default is a fresh "checkout" of the branch."""
     check_timeout: t.Duration = GoalSpec().check_timeout
-    """The longest that setup, a validator or accept may take. Default: 30m."""
+    """The longest that setup, a validator or accept may take."""
     protect: t.Paths = ()
     """Patterns of files that a turn may not change."""
     protect_existing: t.Paths = ()

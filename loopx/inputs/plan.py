@@ -175,7 +175,7 @@ class _Outline:
                     outer = (item for item in self._around[::-1] if item.indent < line.indent)
                     code_of = next(outer, None)
                 if code_of:
-                    code_of.code.append(line.raw)
+                    code_of.code.append(line.raw.rstrip())
             elif line.plain.strip():
                 self._read(line, adjacent=not previous.is_code and bool(previous.plain.strip()))
             self.blocks[-1].text.append(line.raw)

@@ -8,6 +8,7 @@ from msgspec import Struct
 from pydantic import (
     BaseModel,
     ConfigDict,
+    PlainSerializer,
     ValidationError,
     ValidationInfo,
     ValidatorFunctionWrapHandler,
@@ -25,10 +26,13 @@ _SALVAGE = "salvage"
 _Record = TypeVar("_Record", bound=Struct)
 
 
-def _as_written(schema: dict[str, Any]) -> None:
-    """Show fields as people write them: defaults here are in inner units, such as milliseconds."""
-    for field in schema["properties"].values():
-        field.pop("default", None)
+def _as_written(schema: dict[str, Any], model: type[BaseModel]) -> None:
+    """Show fields as people write them. A default is only described, so that no tool sends it."""
+    for info, field in zip(model.model_fields.values(), schema["properties"].values(), strict=True):
+        if (default := field.pop("default", None)) and isinstance(default, int | float | str):
+            writers = [each.func for each in info.metadata if isinstance(each, PlainSerializer)]
+            written = writers[0](default) if writers else default  # type: ignore[call-arg]
+            field["description"] = f"{field.get('description', '')} Default: {written}.".lstrip()
         field.pop("title", None)
         choices = [choice for choice in field.pop("anyOf", ()) if choice != {"type": "null"}]
         field.update({"anyOf": choices} if len(choices) > 1 else next(iter(choices), {}))
@@ -50,7 +54,7 @@ class Section(BaseModel):
 
     @classmethod
     def read(cls, data: object) -> tuple[Self, list[Mistake]]:
-        """The model and its mistakes.
+        """Read the data into the model, and list its mistakes.
 
         A mistaken field gets its default, so that the checks across fields can still run
         and one message can list everything.

@@ -1,4 +1,4 @@
-"""Size and nesting are checked first, without recursion, so that nothing later can blow up."""
+"""Checks a goal's size and nesting first, without recursion, so that nothing later overflows."""
 
 from collections.abc import Mapping
 

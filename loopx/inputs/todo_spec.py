@@ -82,5 +82,5 @@ def _mode(monitor: MonitorFields) -> MonitorMode:
 
 
 def _derived_id(text: str | None) -> str:
-    """Empty only where the text was a mistake, which has been reported."""
+    """Make an id from the text. It is empty only where the text was a reported mistake."""
     return id_for_text(text) if text else ""

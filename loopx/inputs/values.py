@@ -5,6 +5,7 @@ import math
 import os
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta
 from functools import cache, lru_cache
 from typing import NamedTuple
@@ -156,11 +157,10 @@ def one_of(choices: tuple[str, ...], value: object) -> str:
 
 
 def whole_number(most: int, value: object) -> int:
-    if re.fullmatch("[0-9]{1,9}", _keyword(value)):
-        value = int(_keyword(value))
-    if type(value) is not int or not 1 <= value <= most:
-        raise ValueError(f"must be a whole number from 1 to {most:,}")
-    return value
+    with suppress(ValueError):
+        if (found := number(value)).is_integer() and 1 <= found <= most:
+            return int(found)
+    raise ValueError(f"must be a whole number from 1 to {most:,}")
 
 
 def number(value: object) -> float:
@@ -255,7 +255,7 @@ def each_once(items: tuple[str, ...]) -> tuple[str, ...]:
 
 
 def _json_value(value: object) -> object:
-    """No field says what these mean, so a bare value means what it would in JSON."""
+    """Read a plug-in's setting. No field says what it means, so a bare value is read as JSON."""
     if isinstance(value, Mapping):
         return {any_text(key): _json_value(item) for key, item in value.items()}
     if isinstance(value, list | tuple):

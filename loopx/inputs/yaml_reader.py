@@ -27,7 +27,7 @@ class _Node:
 
 
 def read_yaml(text: str) -> object:
-    """Unquoted values come back as `Bare` text. Raises BadInput, naming line and column."""
+    """Read YAML, with unquoted values as `Bare` text. Raises BadInput, with line and column."""
     try:
         return _build(text)
     except yaml.MarkedYAMLError as error:

@@ -44,7 +44,7 @@ def init(call: Call) -> Answer:
     kind = (call.args.host or next(filter(shutil.which, _KEYS), "claude")).lower()
     mirrors = mirrors_of(folder, project)
     lines = [
-        *_work(folder, objective, project),
+        *_work(folder, objective, call.args.todos_from, project),
         *_host_and_budget(kind, call.args.host_command, mirrors),
         *_sandbox(kind, mirrors),
     ]
@@ -68,11 +68,14 @@ def _asked_objective(call: Call) -> str:
     return ""
 
 
-def _work(folder: Path, objective: str, project: Project) -> Iterator[_Line]:
+def _work(folder: Path, objective: str, plan: str | None, project: Project) -> Iterator[_Line]:
     yield _Line("id", "-".join(filter(None, (slug(folder.name), slug(objective)))) or "goal")
     missing = "" if objective else f"{_FILL_IN}objective: what the goal is to achieve"
     yield _Line("objective", objective or _STAND_IN_OBJECTIVE, missing)
-    yield _Line(comment='todos_from = "PLAN.md" takes a checklist. With none, the agent plans.')
+    if plan:
+        yield _Line("todos_from", plan)
+    else:
+        yield _Line(comment='todos_from = "PLAN.md" takes a checklist. With none, the agent plans.')
     yield _Line("workspace", ".")
     if checked_out_branch(folder):
         yield _Line("sync", True, "take in the base's new commits")

@@ -1,6 +1,6 @@
 """`loopx trigger`."""
 
-from loopx.cli.call import Answer, Call, Document
+from loopx.cli.call import Answer, Call
 from loopx.cli.render import wording
 from loopx.cli.render.output import table
 
@@ -24,17 +24,18 @@ def list_triggers(call: Call) -> Answer:
 
 
 def pause(call: Call) -> Answer:
-    trigger = call.client.pause_trigger(call.args.trigger_id)
-    return _done(call, trigger, "Paused {}. Runs that have started go on.")
+    call.client.pause_trigger(call.args.trigger_id)
+    return _done(call, "Paused {}. Runs that have started go on.")
 
 
 def resume(call: Call) -> Answer:
-    return _done(call, call.client.resume_trigger(call.args.trigger_id), "Resumed {}.")
+    call.client.resume_trigger(call.args.trigger_id)
+    return _done(call, "Resumed {}.")
 
 
 def remove(call: Call) -> Answer:
     call.client.remove_trigger(call.args.trigger_id)
-    return _done(call, {}, "Removed {}. Its runs stay, as goals.")
+    return _done(call, "Removed {}. Its runs stay, as goals.")
 
 
 def run(call: Call) -> Answer:
@@ -45,6 +46,6 @@ def run(call: Call) -> Answer:
     return Answer({"ok": True, **ran}, lines or [f"Started nothing: {ran['skipped']}"])
 
 
-def _done(call: Call, trigger: Document, said: str) -> Answer:
+def _done(call: Call, said: str) -> Answer:
     trigger_id = call.args.trigger_id
-    return Answer({"ok": True, "id": trigger_id, **trigger}, [said.format(trigger_id)])
+    return Answer({"ok": True, "id": trigger_id}, [said.format(trigger_id)])
