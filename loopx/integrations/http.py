@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import msgspec
 
@@ -23,6 +23,9 @@ if TYPE_CHECKING:
     import ssl
 
     import httpx
+
+Refusal: TypeAlias = Callable[[str, int], str | None]
+"""Given a host and a port, why they may not be reached."""
 
 _MOST_REDIRECTS = 10
 _WAIT_SECONDS = 0.25
@@ -72,11 +75,13 @@ def request(
     json: object = None,
     keep_end: bool = False,
     cancelled: Callable[[], bool] = lambda: False,
+    refusal: Refusal = lambda host, port: None,
 ) -> Response:
     """Send one request, follow its redirects, and return the answer, whatever its status.
 
     `headers` go only to the URL's own scheme, host and port. The body is its first `most_bytes`,
-    or with `keep_end` its last. Raises HttpError at `timeout`, or once `cancelled` says so.
+    or with `keep_end` its last. Raises HttpError at `timeout`, or once `cancelled` says so,
+    and if `refusal` gives a reason against any address on the way.
     """
     import httpx
 
@@ -93,7 +98,7 @@ def request(
                 first = client.build_request(
                     method, url, headers=sent, content=content, extensions={"trace": sockets.track}
                 )
-                outcome.append(_follow(client, first, sent, most_bytes, keep_end))
+                outcome.append(_follow(client, first, sent, most_bytes, keep_end, refusal))
         except Exception as error:
             outcome.append(error)
 
@@ -116,6 +121,7 @@ def _follow(
     private: Mapping[str, str],
     most_bytes: int,
     keep_end: bool,
+    refusal: Refusal,
 ) -> Response:
     """Follow redirects. httpx would read each one's body whole, and pass on most headers."""
     sending = first
@@ -123,6 +129,8 @@ def _follow(
         url = sending.url
         if url.scheme not in ("http", "https"):
             raise HttpError("it leads to a URL that is neither http nor https")
+        if reason := refusal(url.host, url.port or (443 if url.scheme == "https" else 80)):
+            raise HttpError(reason)
         if (url.scheme, url.netloc) != (first.url.scheme, first.url.netloc):
             for name in private:
                 sending.headers.pop(name, None)

@@ -73,7 +73,10 @@ def probe_command(
 
 
 def probe_url(
-    spec: MonitorSpec, etag: str = "", cancelled: Callable[[], bool] = lambda: False
+    spec: MonitorSpec,
+    etag: str = "",
+    cancelled: Callable[[], bool] = lambda: False,
+    refusal: http.Refusal = lambda host, port: None,
 ) -> Observation:
     """Fetch the monitor's page. If it still has this `etag`, the reading has no hash."""
     assert spec.url is not None
@@ -89,6 +92,7 @@ def probe_url(
             timeout=spec.timeout,
             most_bytes=PROBE_OUTPUT_BYTES,
             cancelled=cancelled,
+            refusal=refusal,
         )
     except http.HttpError as error:
         return _failed(str(error))

@@ -8,6 +8,7 @@ import os
 import threading
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -23,7 +24,7 @@ from loopx.model.monitor import Monitor, Observation
 from loopx.model.spec import MonitorSpec
 from loopx.model.text import head
 from loopx.model.units import MINUTE, SECOND, Millis
-from loopx.probes import probes
+from loopx.probes import limits, probes
 from loopx.process.environment import allowed_environment
 from loopx.service.monitors import Report, apply_poll, record
 from loopx.service.transitions import attempts, require_goal, try_commit
@@ -96,13 +97,16 @@ class Poll:
         if isinstance(place, Obstacle):
             return Observation(error=place.problem)
         if spec.url:
-            seen = probes.probe_url(spec, monitor.etag, self._runtime.leaving.is_set)
+            refusal = partial(limits.address_refusal, settings)
+            seen = probes.probe_url(spec, monitor.etag, self._runtime.leaving.is_set, refusal)
         elif spec.command:
             seen = self._run_command(goal, spec, place)
         else:
             path = probe_folder(place, spec) / os.path.expanduser(spec.file or "")
             if programs.leaves_workspace(settings, goal, place, path):
                 return Observation(error=f"{path} is a link out of the sandbox's workspace")
+            if refused := limits.file_refusal(settings, path, (place.source, place.own)):
+                return Observation(error=refused)
             seen = probes.probe_file(path)
         return replace(seen, text=head(seen.text, OBSERVATION_CHARS))
 
