@@ -63,6 +63,13 @@ def pushed(change: Change, commit: str) -> None:
     change.record("pull_request", summary=f"pushed {commit[:12]}", url=pull.url, commit=commit)
 
 
+def taking_in(change: Change, commit: str, what: str) -> None:
+    """The branch is about to change, so the goal has to be proved and delivered again."""
+    pull = of(change.goal)
+    pull.taken_in, change.goal.state.phase = commit, Phase.ACCEPT
+    change.record("pull_request", summary=f"taking in {what}", url=pull.url, commit=commit)
+
+
 def commented(change: Change, key: str, answers: tuple[Request, ...]) -> None:
     pull = of(change.goal)
     pull.said = (*pull.said, key)[-KEYS_KEPT:]

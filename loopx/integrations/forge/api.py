@@ -134,11 +134,11 @@ class Api:
             finally:
                 self._line.next_write = time.monotonic() + self._write_gap / SECOND
 
-    def log(self, path: str) -> str:
+    def log(self, url: str) -> str:
         """The end of a job's log, or "" if it has gone or cannot be had."""
         try:
             with self._line.lock:
-                answer = self._request("GET", self.root + path, is_log=True)
+                answer = self._request("GET", url, is_log=True)
         except ForgeError as error:
             if error.retry_at:
                 raise

@@ -201,7 +201,8 @@ class Forge(ABC):
 
     def log(self, check: FailedCheck) -> str:
         """The end of a failed check's log, or "" if the forge has none."""
-        return self.api.log(f"{self.path}/actions/jobs/{check.job}/logs") if check.job else ""
+        url = f"{self.api.root}{self.path}/actions/jobs/{check.job}/logs"
+        return self.api.log(url) if check.job else ""
 
     @abstractmethod
     def labelling(self, number: int, label: str) -> Labelling | None: ...

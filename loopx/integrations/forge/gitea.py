@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable
 from datetime import datetime
 from itertools import count
+from typing import cast
 
 from msgspec import Struct, field
 
@@ -38,6 +39,10 @@ class _Event(Authored):
     old_title: str = ""
 
 
+_Timeline = cast(type[list[_Event]], list[_Event] | None)
+"""An empty one is sent as null."""
+
+
 class _Review(Comment):
     state: str
     dismissed: bool = False
@@ -69,10 +74,6 @@ class _Jobs(Struct):
     jobs: list[_Job] | None = None
 
 
-class _Runs(Struct):
-    workflow_runs: list[_Job] | None = None
-
-
 class _Team(Struct):
     units_map: dict[str, str] | None = None
 
@@ -101,7 +102,7 @@ class Gitea(Forge):
     def labelling(self, number: int, label: str) -> Labelling | None:
         last = None
         # Asked for no page, the timeline comes whole. Its pages have no true total.
-        for event in self.api.get(f"{self.path}/issues/{number}/timeline", list[_Event]):
+        for event in self.api.get(f"{self.path}/issues/{number}/timeline", _Timeline) or ():
             name = event.label.name if event.label else ""
             if event.type == "label" and event.text and name.casefold() == label.casefold():
                 last = Labelling(event.author, event.created_at)
@@ -153,14 +154,25 @@ class Gitea(Forge):
 
     def failed_checks(self, commit: str) -> list[FailedCheck]:
         statuses = self._pages(f"/commits/{commit}/status", _Statuses, lambda p: p.statuses or [])
-        failed = [
+        return [
             FailedCheck(status.context, status.description, status.target_url)
             for status in statuses
             if status.status in ("failure", "error")
         ]
-        if any("/actions/runs/" in check.url for check in failed):
-            self._find_jobs(commit, failed)
-        return failed
+
+    def log(self, check: FailedCheck) -> str:
+        """Only a repository's owner can look a job's id up. A public job's page has the log too."""
+        page = re.search(r"/actions/runs/\d+/jobs/\d+$", check.url)
+        if page is None or f"/{self.repository}/".lower() not in check.url.lower():
+            return ""
+        try:
+            jobs = self._pages("/actions/jobs?status=failure", _Jobs, lambda p: p.jobs or [])
+        except ForgeError as error:
+            if error.passing:
+                raise
+            return self.api.log(f"{self._site}/{self.repository}{page[0]}/logs")
+        job = next((job.id for job in jobs if job.html_url.endswith(page[0])), None)
+        return super().log(FailedCheck(check.name, job=job))
 
     def can_write(self, login: str) -> bool:
         """Only a repository's administrator may ask this outright. Others see its assignees."""
@@ -197,21 +209,6 @@ class Gitea(Forge):
             comment.line = comment.position or comment.original_position or None
         return list(comments)
 
-    def _find_jobs(self, commit: str, checks: list[FailedCheck]) -> None:
-        """A status of Gitea Actions links to its job's page, which does not give the job's id."""
-        try:
-            path = f"/actions/runs?head_sha={commit}"
-            for run in self._pages(path, _Runs, lambda page: page.workflow_runs or []):
-                for job in self._pages(
-                    f"/actions/runs/{run.id}/jobs", _Jobs, lambda p: p.jobs or []
-                ):
-                    for check in checks:
-                        if check.url and job.html_url.endswith(check.url):
-                            check.job = job.id
-        except ForgeError as error:
-            if error.passing:
-                raise
-
     def _pages(
         self, path: str, kind: type[P], items: Callable[[P], list[T]], shared: bool = False
     ) -> list[T]:
@@ -221,7 +218,7 @@ class Gitea(Forge):
         for number in count(1):
             page = self.api.page(f"{url}&page={number}", kind, shared=shared)
             found += items(page.content)
-            if len(found) >= page.total or not items(page.content):
+            if 0 < page.total <= len(found) or not items(page.content):
                 break
         return found
 

@@ -200,7 +200,7 @@ class Visit:
             raise ForgeError(f"{what} ({commit[:12]}) could not be merged in", fix)
 
         def transition(change: Change) -> None:
-            pull_request.of(change.goal).taken_in = commit
+            pull_request.taking_in(change, commit, what)
             request_merge(change, commit, what)
 
         self._change(transition)
