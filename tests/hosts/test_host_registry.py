@@ -34,7 +34,7 @@ def installed_plugin(tmp_path, monkeypatch):
     sys.modules.pop("echo_host", None)
 
 
-@pytest.mark.parametrize("kind", ["command", "python", "claude", "codex"])
+@pytest.mark.parametrize("kind", ["command", "python", "claude", "codex", "acp"])
 def test_each_built_in_host_is_made_once(kind):
     assert host_for(kind) is host_for(kind)
     assert type(host_for(kind)).__name__ == f"{kind.title()}Host"

@@ -1,6 +1,6 @@
 """Becomes a real agent program that has a scratch home and talks to the scripted model server.
 
-Usage: agent_launcher.py FOLDER KIND ARGS... The wrappers of `agent_programs` run it.
+Usage: agent_launcher.py FOLDER KIND PROGRAM ARGS... The wrappers of `agent_programs` run it.
 """
 
 import contextlib
@@ -66,15 +66,21 @@ def start_relay(folder):
     return f"http://127.0.0.1:{listener.getsockname()[1]}"
 
 
-def main(folder, kind, *args):
+def main(folder, kind, program, *args):
     with open(f"{folder}/launch.json") as file:
         launch = json.load(file)
     if launch["isolated"]:
         raise_loopback()
     env = {name: os.environ[name] for name in KEPT if name in os.environ} | launch["env"]
+    if "NO_USER_NAMESPACES" in env:
+        assert launch["isolated"], "the limit must be that of the test's own namespace"
+        with open("/proc/sys/user/max_user_namespaces", "w") as limit:
+            limit.write("0")
     if "--version" not in args and args[0] != "sandbox":
         announce(folder, args)
         env["ANTHROPIC_BASE_URL"] = url = start_relay(folder)
+        if kind == "qwen":
+            env["OPENAI_BASE_URL"] = f"{url}/v1"
         if kind == "codex":
             provider = (
                 f'{{name="scripted",base_url="{url}/v1",env_key="CODEX_API_KEY",'
@@ -82,7 +88,7 @@ def main(folder, kind, *args):
             )
             settings = (f"model_providers.scripted={provider}", *launch["codex_settings"])
             args = (args[0], *(f"--config={setting}" for setting in settings), *args[1:])
-    os.execve(launch[kind], [launch[kind], *args], env)
+    os.execve(program, [program, *args], env)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The real Claude Code and Codex, cut off from everything but a scripted model server.
+"""The real Claude Code, Codex and Qwen Code, cut off from everything but a scripted model server.
 
     with AgentPrograms() as agents:
         agents.model.script(Shell("echo fixed > app.py"), Answer("done", "Fixed it"))
@@ -8,6 +8,7 @@
 network namespace, so the worker and Redis need nothing special.
 """
 
+import contextlib
 import functools
 import importlib.util
 import json
@@ -19,9 +20,14 @@ import sys
 import tempfile
 from pathlib import Path
 
+import platformdirs
+
 from tests.support.model_server import ModelServer
 
 UNSHARE = ("unshare", "--user", "--map-root-user", "--net")
+CACHE = platformdirs.user_cache_path("loopx-tests")
+QWEN = "@qwen-code/qwen-code@0.15.10"
+QWEN_ARGS = ("--acp", "--auth-type=openai", "--model=gpt-5")
 CODEX_SETTINGS = (
     'model_provider="scripted"',
     "analytics.enabled=false",
@@ -46,6 +52,24 @@ def _bundled(package, path):
     return str(Path(found.origin).parent / path)
 
 
+def real_program(kind):
+    """The path of the program itself. Qwen Code, an ACP agent, is installed on first use."""
+    if kind == "claude":
+        return _bundled("claude_agent_sdk", "_bundled/claude")
+    if kind == "codex":
+        return _bundled("codex_cli_bin", "bin/codex")
+    folder = CACHE / QWEN.rpartition("/")[2]
+    if not folder.exists():
+        assert shutil.which("npm"), "npm is missing: install Node.js 20 or later"
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=folder.parent) as draft:
+            options = ("--ignore-scripts", "--omit=optional", "--no-audit", "--no-fund")
+            subprocess.run(["npm", "install", *options, f"--prefix={draft}/new", QWEN], check=True)
+            with contextlib.suppress(OSError):  # Another test process was first.
+                os.rename(f"{draft}/new", folder)
+    return str(folder / "node_modules/.bin/qwen")
+
+
 class AgentPrograms:
     def __init__(self):
         # Not under pytest's folder, whose path can be too long for a socket.
@@ -59,8 +83,10 @@ class AgentPrograms:
             "CLAUDE_CONFIG_DIR": str(self.home / ".claude"),
         }
         """What a worker needs, on top of its own environment."""
-        self.sign_in(ANTHROPIC_API_KEY="dummy", CODEX_API_KEY="dummy")
-        self._write_wrappers()
+        self.sign_in(ANTHROPIC_API_KEY="dummy", CODEX_API_KEY="dummy", OPENAI_API_KEY="dummy")
+        (self.folder / "bin").mkdir()
+        self.add("claude")
+        self.add("codex")
 
     def __enter__(self):
         return self
@@ -81,22 +107,20 @@ class AgentPrograms:
             "CLAUDE_CONFIG_DIR": self.env["CLAUDE_CONFIG_DIR"],
             "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
             "DISABLE_AUTOUPDATER": "1",
+            "QWEN_CODE_NO_RELAUNCH": "1",  # Or it starts twice.
         }
         launch = {
             "isolated": can_isolate(),
-            "claude": _bundled("claude_agent_sdk", "_bundled/claude"),
-            "codex": _bundled("codex_cli_bin", "bin/codex"),
             "codex_settings": CODEX_SETTINGS,
             "env": env | credentials,
         }
         (self.folder / "launch.json").write_text(json.dumps(launch))
 
-    def _write_wrappers(self):
-        (self.folder / "bin").mkdir()
+    def add(self, kind):
+        """Put a wrapper for the program on PATH."""
         launcher = Path(__file__).with_name("agent_launcher.py")
         unshare = (shutil.which("unshare"), *UNSHARE[1:]) if can_isolate() else ()
-        for kind in ("claude", "codex"):
-            words = [*unshare, sys.executable, "-IS", str(launcher), str(self.folder), kind]
-            wrapper = self.folder / "bin" / kind
-            wrapper.write_text(f'#!/bin/sh\nexec {shlex.join(words)} "$@"\n')
-            wrapper.chmod(0o755)
+        words = [*unshare, sys.executable, "-IS", str(launcher), str(self.folder), kind]
+        wrapper = self.folder / "bin" / kind
+        wrapper.write_text(f'#!/bin/sh\nexec {shlex.join([*words, real_program(kind)])} "$@"\n')
+        wrapper.chmod(0o755)

@@ -12,9 +12,9 @@ KINDS = ("read", "search", "edit", "move", "delete", "execute", "think", "switch
 """The protocol's kinds of tool that an agent may use by default."""
 ALL_KINDS = (*KINDS, "fetch")
 SERVICES = {
-    "ANTHROPIC_API_KEY": "api.anthropic.com:443",
-    "OPENAI_API_KEY": "api.openai.com:443",
-    "GEMINI_API_KEY": "generativelanguage.googleapis.com:443",
+    "ANTHROPIC": "api.anthropic.com:443",
+    "OPENAI": "api.openai.com:443",
+    "GEMINI": "generativelanguage.googleapis.com:443",
 }
 HOW_TO_INSTALL = "Install the agent on the worker's PATH, or correct host.command"
 NO_COMMAND = Obstacle("The host has no command", 'Set host.command, such as "opencode acp"')
@@ -33,7 +33,11 @@ class AcpHost:
         return check_program(spec.command, env, HOW_TO_INSTALL) if spec.command else NO_COMMAND
 
     def needs(self, spec: HostSpec, env: Mapping[str, str]) -> Needs:
-        services = (address for key, address in SERVICES.items() if key in env)
+        services = (
+            address
+            for maker, address in SERVICES.items()
+            if f"{maker}_API_KEY" in env and f"{maker}_BASE_URL" not in env
+        )
         return Needs(programs_of(spec.command or ()), network=(*services, *addresses_in(env)))
 
     def run(self, call: HostCall) -> HostReport:

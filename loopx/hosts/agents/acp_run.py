@@ -132,17 +132,15 @@ class AcpRun(AgentRun):
         try:
             session = await self._open_session(agent)
             self._error = await self._choose_model(agent, session) or await self._prompt(agent)
-            self.expect_exit()
         except acp.RequestError as error:
             self._error = self._refused(error)
-            self.expect_exit()
         except ValidationError as error:
             self._error = self.failed(f"does not follow the Agent Client Protocol: {error}")
-            self.expect_exit()
         except ConnectionError:
             self._error = self._hung_up()
         finally:
             self.log(self._said)
+            self.expect_exit()
             await agent.close()  # The end of its input tells the program to exit.
 
     async def _open_session(self, agent: ClientSideConnection) -> Session:
@@ -154,9 +152,14 @@ class AcpRun(AgentRun):
         can = hello.agent_capabilities or schema.AgentCapabilities()
         resumes = can.session_capabilities and can.session_capabilities.resume is not None
         cwd, known = str(self.call.workspace), self.call.conversation
-        if known and (resumes or can.load_session):
-            reopen = agent.resume_session if resumes else agent.load_session
-            with suppress(acp.RequestError):  # This machine does not have it.
+        for offered, reopen in (
+            (resumes, agent.resume_session),
+            (can.load_session, agent.load_session),
+        ):
+            if not (known and offered):
+                continue
+            # This machine may not have it, and some agents offer a way that they lack.
+            with suppress(acp.RequestError):
                 session: Session = await reopen(cwd=cwd, session_id=known.id, mcp_servers=[])
                 self.resumed, self.conversation_id = known, known.id
                 return session
@@ -190,7 +193,9 @@ class AcpRun(AgentRun):
             f" one JSON object of this schema, with nothing after it.\n{shape}\n"
         )
         self._is_prompted = True
-        response = await agent.prompt(self.conversation_id, [acp.text_block(text)])
+        response = await agent.prompt(
+            self.conversation_id, [schema.TextContentBlock(type="text", text=text)]
+        )
         self.is_ending = True
         self._tokens = max(self._tokens, response.usage.total_tokens if response.usage else 0)
         match response.stop_reason:

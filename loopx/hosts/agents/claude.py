@@ -22,7 +22,7 @@ from loopx.process.environment import redact
 from loopx.process.scratch import private_folder
 
 ANSWER_TOOL = "StructuredOutput"
-SERVICE = ("api.anthropic.com:443", "platform.claude.com:443")
+SERVICE, SIGN_IN = "api.anthropic.com:443", "platform.claude.com:443"
 STATUSES = {"authentication_failed": 401, "rate_limit": 429, "server_error": 500, "overloaded": 529}
 """The HTTP status that a kind of error stands for, when it comes with none."""
 LOG_IN = (
@@ -43,7 +43,7 @@ class ClaudeHost:
         return Needs(
             programs=programs_of(spec.command or ("claude",)),
             logins={"claude/.credentials.json": setup.claude_home(env) / ".credentials.json"},
-            network=(*SERVICE, *addresses_in(env)),
+            network=(*(addresses_in(env) or [SERVICE]), SIGN_IN),
             keys=("ANTHROPIC_API_KEY",),
         )
 

@@ -26,6 +26,11 @@ CLOUD_VARIABLES = {
 }
 _CREDENTIALS = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN")
 _LOGIN_COMMANDS = ("apiKeyHelper", "awsAuthRefresh", "awsCredentialExport", "gcpAuthRefresh")
+_LOADS_INSTRUCTIONS = {"CLAUDE_CODE_ADDITIONAL_DIRECTORIES_CLAUDE_MD": "1"}
+"""With `--add-dir`, it loads CLAUDE.md and .claude/rules, and not the settings beside them.
+
+It is also a setting, since a wrapper in `host.command` may not pass variables on.
+"""
 _EDITORS = ("Edit", "Write", "NotebookEdit")
 _ALLOW = {"hookEventName": "PermissionRequest", "decision": {"behavior": "allow"}}
 _NOT_THE_PROJECTS = ("node_modules", "site-packages", "target", "vendor")
@@ -67,8 +72,7 @@ def environment(call: HostCall) -> dict[str, str]:
         # By default it retries a dead endpoint for minutes, while it takes up a worker's slot.
         "CLAUDE_CODE_MAX_RETRIES": "2",
         **makers_variables(call.env, metered=call.metered),
-        # With `--add-dir`, this loads CLAUDE.md and .claude/rules, and not the settings there.
-        "CLAUDE_CODE_ADDITIONAL_DIRECTORIES_CLAUDE_MD": "1",
+        **_LOADS_INSTRUCTIONS,
     }
     if call.state_folder:
         env["CLAUDE_CONFIG_DIR"] = str(call.state_folder / "claude")
@@ -85,7 +89,7 @@ def setup_arguments(call: HostCall, folder: Path) -> list[str]:
     login = {} if call.metered else users_login(call.env)
     # The hooks are a plug-in's, because `--settings` in host.args replaces the one given here.
     files = {
-        "settings.json": {name: login[name] for name in _LOGIN_COMMANDS if name in login},
+        "settings.json": login | {"env": _LOADS_INSTRUCTIONS},
         "loopx/.claude-plugin/plugin.json": {"name": "loopx"},
         "loopx/hooks/hooks.json": {"hooks": {"PermissionRequest": list(_approvals(rules))}},
     }

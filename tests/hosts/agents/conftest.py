@@ -32,6 +32,6 @@ def agent(request, agents, tmp_path):
     return Turns(request.param, agents, tmp_path)
 
 
-@pytest.fixture(params=["command", "python", "claude", "codex"])
+@pytest.fixture(params=["command", "python", "claude", "codex", "acp"])
 def host(request, agents, tmp_path):
     return Turns(request.param, agents, tmp_path)

@@ -20,7 +20,7 @@ def act(request, report_usage, wait):
         if kind == "Shell":
             subprocess.run(step["command"], shell=True, cwd=request["workspace"], check=False)
         else:
-            names = ("status", "summary", "todos", "question", "retry_after")
+            names = ("status", "summary", "todos", "question", "retry_after", "verdict")
             return {name: step[name] for name in names} | {"usage": {"tokens": tokens}}
     return None
 

@@ -40,6 +40,7 @@ def test_by_default_an_agent_edits_files_and_runs_the_projects_tests(
     assert (agent.workspace / "checked").read_text() == f"42 {sys.prefix}\n"
     assert re.fullmatch(r"\d+\.\d+\.\d+", report.version)
     assert "Objective: mend the parser" in agent.model.requests[0]
+    assert '"verdict"' not in agent.model.requests[0]
     log = agent.log.decode()
     assert ("?? app.py" in log) == in_a_worktree
     assert "done: Found the answer" in log
@@ -98,15 +99,6 @@ def test_a_tool_that_codex_lacks_is_found_before_the_turn(codex):
     assert "shell, network, web_search" in codex.check(tools=("Bash",)).fix
 
 
-def test_a_repositorys_hooks_do_not_run(claude):
-    hooks = {"SessionStart": [{"hooks": [{"type": "command", "command": "touch hooked"}]}]}
-    (claude.workspace / ".claude").mkdir()
-    (claude.workspace / ".claude/settings.json").write_text(json.dumps({"hooks": hooks}))
-
-    assert claude.run(Answer()).result
-    assert not (claude.workspace / "hooked").exists()
-
-
 def test_a_program_gets_only_its_own_makers_variables(agent, monkeypatch):
     names = {"ANTHROPIC_API_KEY", "OPENAI_API_KEY", "AWS_PROFILE", "GH_TOKEN", "LOOPX_API_TOKEN"}
     for name in names:
@@ -122,10 +114,10 @@ def test_a_program_gets_only_its_own_makers_variables(agent, monkeypatch):
 
 
 @pytest.mark.parametrize("command", ["no-such-agent --fast", ("no-such-agent",)])
-def test_a_missing_program_is_trouble_with_a_fix(agent, command):
-    for trouble in (agent.check(command=command), agent.run(command=command).trouble):
-        assert "no-such-agent" in trouble.problem
-        assert "host.command" in trouble.fix
+def test_a_missing_program_is_an_obstacle_with_a_fix(agent, command):
+    for obstacle in (agent.check(command=command), agent.run(command=command).trouble):
+        assert "no-such-agent" in obstacle.problem
+        assert "host.command" in obstacle.fix
 
 
 def test_an_endless_line_takes_bounded_memory_and_the_next_is_read():

@@ -20,11 +20,28 @@ def test_done_comes_with_its_edits_usage_and_version(host):
 
 
 def test_progress_can_propose_todos(host):
-    todos = [{"text": "Port the lexer", "priority": "P1"}, {"text": "Ship", "priority": None}]
+    todos = [
+        {"text": "Port the lexer", "priority": "P1", "id": "lexer", "after": []},
+        {"text": "Ship", "priority": None, "after": ["lexer"]},
+    ]
     result = host.run(Answer("progress", "Planned", todos=todos)).result
 
     assert result.status is HostStatus.PROGRESS
-    assert result.todos == (ProposedTodo("Port the lexer", 1), ProposedTodo("Ship"))
+    assert result.todos == (
+        ProposedTodo("Port the lexer", 1, "lexer", ()),
+        ProposedTodo("Ship", after=("lexer",)),
+    )
+
+
+def test_a_reviewer_gives_a_verdict(host):
+    result = host.run(Answer(summary="No test", verdict="reject"), action="review").result
+    assert (result.verdict, result.summary) == ("reject", "No test")
+
+
+@pytest.mark.parametrize("host", ["command", "python", "acp"], indirect=True)
+@pytest.mark.parametrize(("action", "kept"), [("inbox_reply", 5000), ("run_now", 2000)])
+def test_a_reply_may_be_longer_than_a_summary(host, action, kept):
+    assert len(host.run(Answer(summary="x" * 5000), action=action).result.summary) == kept
 
 
 def test_a_host_can_ask_a_person(host):
@@ -72,7 +89,7 @@ def test_a_cancelled_host_stops_and_leaves_no_process(host):
     assert host.survivors() == []
 
 
-@pytest.mark.parametrize("host", ["command", "claude", "codex"], indirect=True)
+@pytest.mark.parametrize("host", ["command", "claude", "codex", "acp"], indirect=True)
 def test_a_background_process_ends_with_the_turn(host):
     start = "nohup sh -c 'touch up; exec sleep 600' >/dev/null 2>&1 &"
     report = host.run(Shell(f"{start} until [ -e up ]; do sleep 0.05; done"), Answer())

@@ -1,6 +1,8 @@
 """Runs one turn of a host of any kind, as the fleet would."""
 
+import json
 import sys
+from pathlib import Path
 
 import psutil
 
@@ -14,10 +16,12 @@ from loopx.process.environment import allowed_environment
 from loopx.process.runner import LeasedRunner
 from tests.hosts.agents import scripted_host
 
+PROMPT = "Objective: mend the parser"
 UNLIMITED = Allowance()
 SPECS = {
     "command": {"command": (sys.executable, scripted_host.__file__)},
     "python": {"callable": f"{scripted_host.__name__}:in_the_worker"},
+    "acp": {"command": (sys.executable, "-IS", str(Path(__file__).with_name("scripted_acp.py")))},
 }
 
 
@@ -30,10 +34,22 @@ class Turns:
     def check(self, **spec):
         return host_for(self.kind).check(self._spec(spec), allowed_environment(()))
 
-    def run(self, *steps, allowance=UNLIMITED, conversation=None, on_usage=None, **spec):
+    def run(
+        self,
+        *steps,
+        allowance=UNLIMITED,
+        conversation=None,
+        on_usage=None,
+        action="run_now",
+        prompt=PROMPT,
+        **spec,
+    ):
         """Afterwards `runner`, `log` and `usages` tell what the turn did."""
         self.runner, self.log, self.usages = LeasedRunner(2 * MINUTE), bytearray(), []
         self.model.script(*steps)
+        script = [(type(step).__name__, vars(step)) for step in steps]
+        if self.kind == "acp" and "command" not in spec:
+            spec["args"] = (json.dumps(script), *spec.get("args", ()))
 
         def report_usage(usage):
             self.usages.append(usage)
@@ -44,10 +60,7 @@ class Turns:
 
         call = HostCall(
             spec=self._spec(spec),
-            request={
-                "prompt": "Objective: mend the parser",
-                "script": [(type(step).__name__, vars(step)) for step in steps],
-            },
+            request={"action": action, "prompt": prompt, "script": script},
             workspace=self.workspace,
             env=allowed_environment(()),
             allowance=allowance,
