@@ -112,17 +112,26 @@ def sample(root: Path, name: str, count: int) -> list[str]:
     return sorted(inside) if len(inside) <= count else [name]
 
 
+def is_direct(root: Path, name: str) -> bool:
+    """Whether real folders lead to `root/name`, with no link on the way."""
+    return all(is_folder(root / folder) for folder in folders_of(name))
+
+
 def read(root: Path, name: str) -> bytes:
     """Read a plain file under `root`. Empty if it is missing, or is reached through a link."""
     with suppress(OSError):
-        is_direct = all(is_folder(root / folder) for folder in folders_of(name))
-        if (
-            is_direct
-            and ".." not in name.split("/")
-            and stat.S_ISREG((root / name).lstat().st_mode)
-        ):
+        is_plain = stat.S_ISREG((root / name).lstat().st_mode)
+        if is_plain and is_direct(root, name) and ".." not in name.split("/"):
             return (root / name).read_bytes()
     return b""
+
+
+def write(root: Path, name: str, content: bytes) -> None:
+    """Make `root/name` a plain file with this content, whatever stands in the way."""
+    if not content or read(root, name) != content:
+        make_folders(root, os.path.dirname(name))
+        remove(root / name)
+        (root / name).write_bytes(content)
 
 
 def remove(path: Path) -> None:

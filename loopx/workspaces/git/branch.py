@@ -367,6 +367,14 @@ class LocalBranch(GitBranch):
         return True
 
     def _checked_out_in(self, ref: str) -> str:
+        heads = (
+            "HEAD",
+            *(f"worktrees/{path.name}/HEAD" for path in self.git_dir.glob("worktrees/*")),
+        )
+        named = (os.fsdecode(files.read(self.git_dir, head)).strip() for head in heads)
+        # This saves a process in nearly every turn. A reftable has `.invalid` for each name.
+        if not {f"ref: {ref}", "ref: refs/heads/.invalid", ""}.intersection(named):
+            return ""
         for entry in self.git("worktree", "list", "--porcelain").split("\n\n"):
             first, *details = entry.splitlines() or [""]
             folder = first.removeprefix("worktree ")

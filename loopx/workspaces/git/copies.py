@@ -1,4 +1,4 @@
-"""A goal's `copy`: untracked files of the user's checkout that the worktree needs."""
+"""A goal's `copy`: untracked files of the user's checkout that the workspace needs."""
 
 import glob
 import os

@@ -1,4 +1,4 @@
-"""Keeps checks from importing the user's checkout, through an editable install, by mistake.
+"""Keeps checks from testing the user's checkout by mistake, as through an editable install.
 
 It reads `site-packages` and starts no Python. What it read is kept until that folder changes.
 """
@@ -7,10 +7,12 @@ import ast
 import json
 import os
 import re
+import shlex
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
@@ -18,8 +20,17 @@ from urllib.parse import unquote, urlsplit
 from loopx.model.host import Obstacle
 from loopx.model.process import Runner
 from loopx.model.spec import Command, GoalSpec
+from loopx.model.text import command_line, one_line
 from loopx.workspaces import files
 from loopx.workspaces.location import Location
+
+_FOLDER_OPTIONS = {"cd", "pushd", "-C", "--cwd", "--dir", "--directory", "--prefix", "--project"}
+_FOLDER_OPTIONS |= {"--rootdir", "--manifest-path"}
+_TEST_RUNNERS = {"pytest", "unittest", "jest", "vitest", "mocha"}
+_OWN_ENVIRONMENT = (
+    'Give the goal its own environment, with setup = "python -m venv .venv && '
+    '.venv/bin/pip install -e .", or set isolation = "none".'
+)
 
 
 class Link(NamedTuple):
@@ -38,7 +49,7 @@ class Installs(NamedTuple):
 def redirect(
     location: Location, spec: GoalSpec, env: dict[str, str], runner: Runner
 ) -> dict[str, str]:
-    """Point the environment's ways into the checkout at the worktree."""
+    """Point the environment's ways into the checkout at the workspace."""
     if not location.checkout:
         return env
     for variable in ("PATH", "PYTHONPATH", "VIRTUAL_ENV"):
@@ -46,7 +57,12 @@ def redirect(
             entries = env[variable].split(os.pathsep)
             env[variable] = os.pathsep.join(str(_twin(location, Path(e)) or e) for e in entries)
     first = []
-    for link in _installs(location, env).links:
+    checks = (spec.validate, spec.accept, spec.metric.command if spec.metric else None)
+    prefixes = _prefixes(env, filter(None, checks))
+    if not _has_own_environment(location):  # A script or a Makefile may well name the user's.
+        homes = (location.source, location.checkout)
+        prefixes += (Path(home, name) for home in homes for name in (".venv", "venv"))
+    for link in _installs(prefixes).links:
         if twin := _twin(location, link.target):
             entry = _import_path(location, link, twin)
             first.append(str(entry))
@@ -62,33 +78,93 @@ def redirect(
 def inspect(
     location: Location, env: Mapping[str, str], commands: Sequence[Command]
 ) -> Obstacle | None:
+    """Find a way in which these checks would still reach the user's checkout."""
     if not location.checkout:
         return None
-    installs = _installs(location, env)
-    on_path = env.get("PYTHONPATH", "").split(os.pathsep)
-    redirected = {
-        link.target: str(_import_path(location, link, twin)) in on_path
+    installs = _installs(_prefixes(env, commands))
+    needed = {
+        link.target: _import_path(location, link, twin)
         for link in installs.links
         if (twin := _twin(location, link.target))
     }
-    leaks = [target for target, safe in redirected.items() if not safe]
+    for command in commands:
+        shown = f"the check `{one_line(command_line(command))}`"
+        if place := _folder_entered(location, _words(command)):
+            return Obstacle(
+                f"{shown} names {place}, so it would test your checkout and not the goal's files.",
+                "Checks start in the goal's workspace. Write that path relative to it.",
+            )
+        entries = _own_import_path(location, _words(command))
+        if entries is not None and (lost := [t for t, e in needed.items() if e not in entries]):
+            return Obstacle(
+                f"{shown} replaces or ignores PYTHONPATH, so it would import {lost[0]} from your "
+                "checkout, which is installed as editable.",
+                f"Have it keep $PYTHONPATH. {_OWN_ENVIRONMENT}",
+            )
+    on_path = env.get("PYTHONPATH", "").split(os.pathsep)
+    leaks = [target for target, entry in needed.items() if str(entry) not in on_path]
+    # A goal with an environment of its own is taken to use that, unless a check names another.
+    in_use = _installs(_named_prefixes(commands)) if _has_own_environment(location) else installs
     leaks += (
         project
-        for project in installs.projects
-        if _twin(location, project) and not any(t.is_relative_to(project) for t in redirected)
+        for project in in_use.projects
+        if _twin(location, project) and not any(t.is_relative_to(project) for t in needed)
     )
     if not leaks:
         return None
     return Obstacle(
         f"Python has {leaks[0]} installed as editable, in a way that cannot be redirected, so "
-        "checks would test your checkout and not the goal's worktree.",
-        'Give the goal its own environment, with setup = "python -m venv .venv && '
-        '.venv/bin/pip install -e .", or set isolation = "none".',
+        "checks would test your checkout and not the goal's files.",
+        _OWN_ENVIRONMENT,
     )
 
 
+def _words(command: Command) -> list[str]:
+    """Split a command roughly as a shell would, looking inside `sh -c` too."""
+    if not isinstance(command, str):
+        words = list(command)
+    else:
+        lexer = shlex.shlex(command, posix=True, punctuation_chars=True)
+        lexer.whitespace_split = True
+        try:
+            words = list(lexer)
+        except ValueError:
+            words = command.split()
+    scripts = [word for flag, word in pairwise(words) if flag in ("-c", "-lc", "-ec")]
+    return [*words, *(word for script in scripts for word in _words(script))]
+
+
+def _path(word: str) -> Path:
+    return Path(os.path.expanduser(re.sub(r"^\$(HOME|\{HOME\})/", "~/", word)))
+
+
+def _folder_entered(location: Location, words: list[str]) -> str:
+    """Name a part of the checkout that a command runs in, runs the tests of, or imports from."""
+    words = [part for word in words for part in re.split("[=:]", word)]
+    named = [word for flag, word in pairwise(words) if flag in _FOLDER_OPTIONS | {"PYTHONPATH"}]
+    if "git" in words:  # To read the user's history is not to test their files.
+        named = []
+    runs = (at for at, word in enumerate(words) if os.path.basename(word) in _TEST_RUNNERS)
+    tests = words[next(runs, len(words)) + 1 :]
+    # A configuration file that is kept out of the host's reach is fine.
+    named += (w for w in tests if re.search(r"\.(py|[cm]?[jt]sx?)$", w) or _path(w).is_dir())
+    return next((word for word in named if _twin(location, _path(word))), "")
+
+
+def _own_import_path(location: Location, words: list[str]) -> list[Path] | None:
+    """List what a command has in place of the PYTHONPATH that it is given. None: it keeps it."""
+    for program, flag in pairwise(words):
+        if re.search(r"python[\d.]*$", program) and re.fullmatch("-[A-Za-z]?[IE][A-Za-z]*", flag):
+            return []
+    for word in words:
+        if word.startswith("PYTHONPATH=") and word.count("PYTHONPATH") == 1:
+            value = re.sub(r"\$(PWD|\{PWD\})", ".", word.partition("=")[2])
+            return [Path(os.path.normpath(location.path / entry)) for entry in value.split(":")]
+    return None
+
+
 def _twin(location: Location, path: Path) -> Path | None:
-    """The worktree's counterpart of a path in the checkout, if it has one."""
+    """Find the workspace's counterpart of a path in the checkout, if it has one."""
     if not path.is_absolute():
         return None
     real = Path(os.path.realpath(path))
@@ -108,7 +184,7 @@ def _import_path(location: Location, link: Link, twin: Path) -> Path:
 
 
 def aliases(location: Location) -> Path:
-    """Holds a link for each package whose folder has another name."""
+    """Name the folder with a link for each package whose folder has another name."""
     return location.room / "imports"
 
 
@@ -116,27 +192,37 @@ def _alias(folder: Path, module: str, twin: Path) -> None:
     alias = folder.joinpath(*module.split("."))
     if not twin.is_dir():
         alias, twin = alias.with_suffix(".py"), twin.with_suffix(".py")
-    # Under a package that is itself a link, this one would land in the worktree.
+    # Under a package that is itself a link, this one would land in the workspace.
     if not any(parent.is_symlink() for parent in alias.parents if parent.is_relative_to(folder)):
         alias.parent.mkdir(parents=True, exist_ok=True)
         files.remove(alias)
         alias.symlink_to(twin)
 
 
-def _installs(location: Location, env: Mapping[str, str]) -> Installs:
+def _has_own_environment(location: Location) -> bool:
+    return (location.path / ".venv/pyvenv.cfg").exists()
+
+
+def _installs(prefixes: Iterable[Path]) -> Installs:
     found = Installs([], [])
-    has_own = (location.path / ".venv/pyvenv.cfg").exists()
-    for prefix in _prefixes(env):
+    for prefix in dict.fromkeys(prefixes):
         for site in prefix.glob("lib/python*/*-packages"):
             links, projects = _read_site(site, site.stat().st_mtime_ns)
             found.links.extend(links)
-            if not has_own:  # With one of its own, the goal is taken to use that.
-                found.projects.extend(projects)
+            found.projects.extend(projects)
     return found
 
 
-def _prefixes(env: Mapping[str, str]) -> list[Path]:
-    """The Python environments that checks are likely to use."""
+def _named_prefixes(commands: Iterable[Command]) -> list[Path]:
+    """List the environments whose `bin` folder a command spells out."""
+    words = (word for command in commands for word in _words(command))
+    parts = (part for word in words for part in re.split("[=:]", word))
+    paths = (_path(match[1]) for part in parts if (match := re.match("(.+)/bin(/[^/]*)?$", part)))
+    return [path for path in paths if path.is_absolute()]
+
+
+def _prefixes(env: Mapping[str, str], commands: Iterable[Command]) -> list[Path]:
+    """List the Python environments that checks are likely to use."""
     programs = (
         shutil.which(name, path=env.get("PATH")) for name in ("python", "python3", "pytest")
     )
@@ -145,7 +231,7 @@ def _prefixes(env: Mapping[str, str]) -> list[Path]:
         prefixes.insert(0, Path(env["VIRTUAL_ENV"]))
     if env.get("HOME") and not any((prefix / "pyvenv.cfg").exists() for prefix in prefixes):
         prefixes.append(Path(env["HOME"], ".local"))
-    return list(dict.fromkeys(prefixes))
+    return [*_named_prefixes(commands), *prefixes]
 
 
 @lru_cache(maxsize=32)

@@ -14,8 +14,9 @@ from loopx.workspaces import files
 from loopx.workspaces.git.command import Config, without_credentials
 from loopx.workspaces.git.repository import Repository
 
-_LASTING = {"objects", "modules", "lfs", "hooks", "loopx"}
-"""What is kept from turn to turn. `loopx` marks a repository that LoopX made."""
+_LASTING = ("objects", "modules", "lfs", "hooks")
+"""What is kept from turn to turn."""
+_FOLDERS = ("info", "refs", "refs/heads", "refs/tags")
 _SHARED_FILES = ("shallow", "info/exclude", "info/attributes", "git-crypt/keys/*")
 _SHARED_SETTING = re.compile(
     r"user\.(name|email)|core\.(autocrlf|eol|filemode|symlinks|ignorecase|precomposeunicode)"
@@ -64,7 +65,6 @@ class PrivateRepository:
 
     def borrow_objects(self, source: Repository) -> Path:
         """Point this repository at the user's objects, and at no others. Returns its own."""
-        files.make_folders(self.git_dir.parent, f"{self.git_dir.name}/objects/info")
         self.write("objects/info/alternates", f"{source.git_dir / 'objects'}\n")
         return self.git_dir / "objects"
 
@@ -74,27 +74,29 @@ class PrivateRepository:
         """Leave a healthy repository: a detached HEAD, the given refs, and nothing half done."""
         source.runner.ensure_leased()
         self.borrow_objects(source)
-        for entry in os.listdir(self.git_dir):
-            if entry not in _LASTING:
-                files.remove(self.git_dir / entry)
-        for folder in ("refs/heads", "refs/tags", "objects/pack", "hooks", "info"):
+        files.make_folders(self.git_dir, "hooks")
+        wanted = {
+            "HEAD": f"{head}\n",
+            "config": _config_text([*shared_config(source, head), *extra]),
+            "packed-refs": "".join(f"{name} {ref}\n" for ref, name in refs.items()),
+            "loopx": "LoopX resets this repository for each turn.\n",
+        }
+        for file in (file for pattern in _SHARED_FILES for file in source.git_dir.glob(pattern)):
+            wanted[str(file.relative_to(source.git_dir))] = os.fsdecode(file.read_bytes())
+        for folder in _FOLDERS:
             files.make_folders(self.git_dir, folder)
-        for pattern in _SHARED_FILES:
-            for file in source.git_dir.glob(pattern):
-                copy = self.git_dir / file.relative_to(source.git_dir)
-                copy.parent.mkdir(parents=True, exist_ok=True)
-                shutil.copy(file, copy)
-        self.write("config", _config_text([*shared_config(source, head), *extra]))
-        self.write("packed-refs", "".join(f"{name} {ref}\n" for ref, name in refs.items()))
-        self.write("HEAD", f"{head}\n")
-        files.remove(self.top / ".git")
-        (self.top / ".git").write_bytes(b"gitdir: %s\n" % bytes(self.git_dir))
-        self.write("loopx", "LoopX makes this repository anew for each turn.\n")
+        kept = {*wanted, *_FOLDERS, *_LASTING}
+        for folder in ("", *_FOLDERS):
+            for entry in os.listdir(self.git_dir / folder):
+                if (name := os.path.join(folder, entry)) not in kept:
+                    files.remove(self.git_dir / name)
+        for name, text in wanted.items():
+            self.write(name, text)
         shutil.copy2(index, self.git_dir / "index")  # Git compares its time with the files'.
+        files.write(self.top, ".git", b"gitdir: %s\n" % bytes(self.git_dir))
 
     def write(self, name: str, text: str) -> None:
-        files.remove(self.git_dir / name)
-        (self.git_dir / name).write_bytes(os.fsencode(text))
+        files.write(self.git_dir.parent, f"{self.git_dir.name}/{name}", os.fsencode(text))
 
 
 def shared_config(source: Repository, head: str) -> Config:

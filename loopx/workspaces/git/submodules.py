@@ -18,9 +18,8 @@ def undo_edits(worktree: Worktree, outer: PrivateRepository, displaced: Path) ->
     for name, _, private, inner in _checked_out(worktree, outer):
         if not (head := private.head()) or inner.git.attempt("read-tree", "--reset", head) is None:
             continue
-        inner.git("update-index", "-q", "--ignore-submodules", "--refresh")
-        changed, gone = inner.edited()
-        if changed or gone:
+        inner.refresh()
+        if changed := set(inner.edited()).difference(inner.gitlinks()):
             for file in changed:
                 files.displace(worktree.top, f"{name}/{file}", displaced)
             inner.check_out(head)

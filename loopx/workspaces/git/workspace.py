@@ -29,6 +29,7 @@ from loopx.workspaces.location import Location
 from loopx.workspaces.protection import Protection
 
 _UNRESOLVED = "LoopX-Unresolved: yes"
+_REFRESH_EVERY = 10
 _MARKER = "^(<{7}|>{7}) "
 
 
@@ -65,6 +66,7 @@ class Progress(Struct):
     made_config: list[tuple[bytes, bytes]] = []
     made_refs: dict[bytes, str] = {}
     copied: set[bytes] = set()
+    openings: int = 0
 
     @property
     def never_committed(self) -> set[str]:
@@ -132,10 +134,16 @@ class GitWorkspace:
         start, missing = self._starting_files(held, merging, rework=rework)
         progress.found = start.tree
         progress.may_have_markers |= bool(start.stages)
-        self._enter(Phase.IDLE)
-        self._start, self._is_open = start, True
+        if progress.phase in (Phase.WORKING, Phase.REVIEWED):
+            self._enter(Phase.IDLE)
+        progress.phase, self._start, self._is_open = Phase.IDLE, start, True
         self._restore()
-        if not (needs_setup := self._needs_setup()):
+        progress.openings += 1
+        if progress.openings % _REFRESH_EVERY == 0:
+            self._worktree.refresh()
+        if needs_setup := self._needs_setup():
+            self._enter(Phase.IDLE)
+        else:
             self._begin_work()
         conflicts = tuple(map(files.as_text, start.conflicts))
         return Opening(needs_setup, rescued, missing, tip=tip, conflicts=conflicts)

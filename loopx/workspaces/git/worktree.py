@@ -82,20 +82,22 @@ class Worktree:
         others = self._new(())
         return [*(name for name in ignored if name not in outer), *self.environments, *others]
 
-    def edited(self) -> tuple[list[str], list[str]]:
-        """List the tracked files that may have changed, and those that are gone."""
-        asked = ("diff-files", "-z", "--name-status", "--no-renames", "--ignore-submodules=dirty")
-        words = self._past_locks(*asked).split("\0")[:-1]
-        changes = list(zip(words[1::2], words[::2], strict=True))
-        return [n for n, how in changes if how != "D"], [n for n, how in changes if how == "D"]
+    def edited(self) -> list[str]:
+        """List the tracked files that have changed or gone."""
+        return self._past_locks("ls-files", "-z", "--modified").split("\0")[:-1]
 
     def snapshot(self, leave: Collection[str]) -> str:
         """Store the files as a tree, less caches, ignored files and those to `leave`."""
         self.unlock()
-        changed, gone = ([n for n in names if "__pycache__/" not in n] for names in self.edited())
-        self._update(gone, "--force-remove")
+        changed, new = self._look(leave, "--modified")
+        changed = [name for name in changed if "__pycache__/" not in name]
+        if hidden := {name for name in changed if not files.is_direct(self.top, name)}:
+            self._update(hidden, "--force-remove")
+            changed = [name for name in changed if name not in hidden]
+        if folders := [name for name in changed if files.is_folder(self.top / name)]:
+            self._update(folders, "--remove")
+            changed, new = list(set(changed).difference(folders)), self._new(leave)
         entered: set[str] = set()
-        new = self._new(leave)
         while nested := {name for name in new if name.endswith("/")} - entered:
             # Git lists a nested repository's files only once the index has an entry inside it.
             blob = self.git("hash-object", "-w", "--stdin")
@@ -106,21 +108,32 @@ class Worktree:
         self._update([*changed, *new, *placeholders], "--add", "--remove", "--replace")
         return self.tree()
 
+    def refresh(self) -> None:
+        """Note the times of files that were written but not changed, so that git skips them."""
+        tree = self.tree()
+        self.git.attempt("update-index", "-q", "--ignore-submodules", "--refresh")
+        self._note(tree)
+
     def tree(self) -> str:
         return self._known_tree() or self._note(self.git("write-tree"))
 
     def reset(self, tree: str, leave: Collection[str]) -> bool:
         """Make the files equal to the tree. Returns whether any tracked file had to be written."""
         self.unlock()
-        if differs := self._known_tree() != tree or any(self.edited()):
+        is_indexed = self._known_tree() == tree
+        changed, new = self._look(leave, "--modified") if is_indexed else ([], [])
+        # What is new may be a link that stands where a tracked folder was.
+        if differs := bool(
+            changed or not is_indexed or any(os.path.islink(self.top / n) for n in new)
+        ):
             self.check_out(tree)
-        while new := self._new(leave):
+            new = self._new(leave)
+        while new:
             self._runner.ensure_leased()
             for name in new:
                 self._remove(name)
             # Taking a `.gitignore` away can reveal more to remove.
-            if not any(os.path.basename(name) == ".gitignore" for name in new):
-                break
+            new = self._new(leave) if ".gitignore" in map(os.path.basename, new) else []
         return differs
 
     def with_paths_of(self, tree: str, source: str, names: Collection[str]) -> str:
@@ -145,12 +158,17 @@ class Worktree:
             self._new(())
 
     def _new(self, leave: Collection[str]) -> list[str]:
-        listing = ("ls-files", "-z", "--others", "--exclude-standard", *_SKIP_CACHES)
-        names = self._past_locks(*listing).split("\0")[:-1]
-        names = [name for name in names if not files.is_within(name, leave)]
-        marks = filter(None, map(files.environment_of, names))
-        self.environments = tuple(dict.fromkeys(marks))
-        return [name for name in names if not name.startswith(self.environments)]
+        return self._look(leave)[1]
+
+    def _look(self, leave: Collection[str], *also: str) -> tuple[list[str], list[str]]:
+        """List the tracked files that `also` asks for, and the new files that count."""
+        listing = ("ls-files", "-z", "-t", "--others", "--exclude-standard", *_SKIP_CACHES, *also)
+        entries = self._past_locks(*listing).split("\0")[:-1]
+        others = (entry[2:] for entry in entries if entry[0] == "?")
+        new = [name for name in others if not files.is_within(name, leave)]
+        self.environments = tuple(dict.fromkeys(filter(None, map(files.environment_of, new))))
+        tracked = [entry[2:] for entry in entries if entry[0] != "?"]
+        return tracked, [name for name in new if not name.startswith(self.environments)]
 
     def _remove(self, name: str) -> None:
         files.make_folders(self.top, os.path.dirname(name.rstrip("/")))
