@@ -4,14 +4,13 @@ An action's name, arguments and description are those of its method of `Client`.
 """
 
 import inspect
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from functools import cache
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 from loopx.client import Client
 from loopx.errors import BadInput, Refused
 from loopx.service import arguments
-from loopx.service.views import without_login
 from loopx.state.tokens import Role as Role
 
 if TYPE_CHECKING:
@@ -132,19 +131,7 @@ class Caller(NamedTuple):
                 self._require(Role.ADMIN, "A todo's validate is a command, so it")
         action = ACTIONS[name]
         actor = client if action.read_only else client.acting_as(self.name, self.request_id)
-        return self.view(action.handler(actor, **given))
-
-    def view(self, answer: Any) -> Any:
-        """Take the logins out of an answer's URLs, except for an admin. Patches stay whole."""
-        if self.role is Role.ADMIN:
-            return answer
-        if isinstance(answer, dict):
-            return {k: v if k in ("patch", "diff") else self.view(v) for k, v in answer.items()}
-        if isinstance(answer, list):
-            return list(map(self.view, answer))
-        if isinstance(answer, Iterator):
-            return map(self.view, answer)
-        return without_login(answer) if isinstance(answer, str) else answer
+        return action.handler(actor, **given)
 
     def _require(self, role: Role, what: str) -> None:
         if not self.role.includes(role):
@@ -155,25 +142,32 @@ class Caller(NamedTuple):
 def fields_of(action: Action, without: tuple[str, ...] = ()) -> "type[Section]":
     """A model of the action's arguments, for their schema and their names.
 
-    It leaves plain values for the client to check, so that every front end refuses alike.
+    Text must be text. Other values are the client's to check, so that front ends refuse alike.
     """
-    from pydantic import SkipValidation, create_model
+    from pydantic import SkipValidation, StrictStr, create_model
 
     from loopx.inputs.goal_fields import GoalFields, LimitFields, TodoFields
     from loopx.inputs.section import Section
 
+    def kind(name: str, hint: Any) -> Any:
+        if hint in (str, str | None):
+            return StrictStr
+        shown: Any = GoalFields if name == "goal" else hint
+        return Annotated[shown, SkipValidation]
+
     others = {"add_todo": TodoFields, "set_quota": LimitFields, "set_pool": LimitFields}
-    base = others.get(action.name, Section)
-    types: dict[str, Any] = {"goal": GoalFields}
+    base: Any = others.get(action.name, Section)
     fields: dict[str, Any] = {
         name: (
-            Annotated[types.get(name, parameter.annotation), SkipValidation],
+            kind(name, parameter.annotation),
             ... if parameter.default is parameter.empty else parameter.default,
         )
         for name, parameter in action.parameters.items()
         if name not in (*without, *base.model_fields)
     }
-    return create_model(f"{action.name.title().replace('_', '')}Fields", __base__=base, **fields)
+    title = f"{action.name.title().replace('_', '')}Fields"
+    model: type[Section] = create_model(title, __base__=base, **fields)
+    return model
 
 
 def read_arguments(

@@ -33,7 +33,9 @@ def position(settings: Settings, goal: Goal) -> Document | None:
         found = branch.position()
     except WorkspaceError:
         return _only_named(goal)
-    return found and {
+    if found is None:  # For a URL, that may only mean that this machine has no copy.
+        return _only_named(goal) if is_git_url(goal.spec.workspace or "") else None
+    return {
         "name": found.name,
         "base": found.base,
         "commit": found.tip,
@@ -123,8 +125,8 @@ def _only_named(goal: Goal) -> Document | None:
     in_git = base or goal.state.last_published or is_git_url(spec.workspace or "")
     if not (in_git and _may_have_branch(goal)):
         return None
-    unknown = {"commit": None, "ahead": None, "behind": None, "conflicts": []}
-    return {"name": f"loopx/{goal.id}", "base": base, **unknown}
+    unknown = dict.fromkeys(("commit", "ahead", "behind"))
+    return {"name": f"loopx/{goal.id}", "base": base, **unknown, "conflicts": []}
 
 
 def _branch_of(settings: Settings, goal: Goal) -> "Branch | None":

@@ -208,7 +208,9 @@ def _drop_refs(branch: Branch, goal_id: str, force: bool, done: Pruning) -> None
     if spare and not done.dry_run:
         branch.drop_refs(spare)
     done.removed += spare
-    done.kept += [Kept(goal_id, ref, "its work is on no branch") for ref in refs if ref not in spare]
+    done.kept += [
+        Kept(goal_id, ref, "its work is on no branch") for ref in refs if ref not in spare
+    ]
 
 
 def _remove(folder: Path, done: Pruning) -> None:

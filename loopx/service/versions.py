@@ -63,4 +63,4 @@ def same_quota(shown: str | None) -> Callable[[Change, Archive], None]:
 
 
 def same_pool(shown: str | None, name: str) -> Callable[[Pool | None], None]:
-    return lambda pool: require(shown, pool and of_limits(pool.limits), f"the pool {name}")
+    return lambda pool: require(shown, of_limits(pool.limits) if pool else None, f"the pool {name}")

@@ -1,7 +1,6 @@
 """The ledger as JSON-ready documents, for the client, the command and the pages."""
 
 import json
-import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -62,13 +61,9 @@ def every_goal(ledger: Ledger) -> Iterator[Document]:
 
 
 def status_json(ledger: Ledger) -> Iterator[str]:
-    return as_json_pieces(overview(ledger), every_goal(ledger))
-
-
-def as_json_pieces(overview: Document, goals: Iterator[Document]) -> Iterator[str]:
     """One JSON object: the overview, with a line for each of its "goals"."""
-    yield json.dumps({**overview, "goals": []}).removesuffix("]}")
-    for number, goal in enumerate(goals):
+    yield json.dumps({**overview(ledger), "goals": []}).removesuffix("]}")
+    for number, goal in enumerate(every_goal(ledger)):
         yield f"{',' if number else ''}\n{json.dumps(goal)}"
     yield "]}"
 
@@ -142,7 +137,7 @@ def summaries(ledger: Ledger, goal_ids: Sequence[str], *, brief: bool = False) -
             "objective": one_line(goal.spec.objective, 200),
             "status": goal.state.status.value,
             "ended_at": time_or_none(goal.state.ended_at),
-            "workspace": goal.spec.workspace and without_login(goal.spec.workspace),
+            "workspace": goal.spec.workspace,
             "host": goal.spec.host.kind,
             "after": list(goal.spec.after),
             "todos_closed": goal.state.closed,
@@ -234,11 +229,6 @@ def inbox(ledger: Ledger, goal_id: str, span: Span) -> list[Document]:
         if span.before is None or message.number < span.before
     ]
     return shown if span.latest is None else shown[max(len(shown) - span.latest, 0) :]
-
-
-def without_login(text: str) -> str:
-    """Take the user and password out of each URL in a text."""
-    return re.sub(r'(?<=://)[^/\s"\\]*@', "", text)
 
 
 def _document(snapshot: Snapshot) -> Document:

@@ -31,7 +31,8 @@ def create_app(client: Client) -> FastAPI:
     )
     app.state.client = client
     app.state.access = Access(client._ledger.store, api_token(client.settings))
-    for router in (_api, webhook.router, _operations, views.router, forms.router):
+    app.router.routes.extend(_api.routes)
+    for router in (webhook.router, _operations, views.router, forms.router):
         app.include_router(router)
     for signed in (lark, hooks):
         app.include_router(signed.router(client), include_in_schema=False)

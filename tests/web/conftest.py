@@ -1,5 +1,6 @@
 import socket
 import threading
+from contextlib import contextmanager
 
 import httpx
 import pytest
@@ -30,6 +31,12 @@ def token(settings):
 
 @pytest.fixture
 def site(client):
+    with serving(client) as address:
+        yield address
+
+
+@contextmanager
+def serving(client):
     """The address of a real server, in a thread."""
     server = uvicorn.Server(uvicorn.Config(create_app(client), log_config=None, ws="none"))
     with socket.create_server(("127.0.0.1", 0)) as listener:
@@ -37,9 +44,11 @@ def site(client):
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
         thread.start()
         wait_for(lambda: server.started)
-        yield f"http://127.0.0.1:{listener.getsockname()[1]}"
-        server.should_exit = True
-        thread.join()
+        try:
+            yield f"http://127.0.0.1:{listener.getsockname()[1]}"
+        finally:
+            server.should_exit = True
+            thread.join()
 
 
 @pytest.fixture

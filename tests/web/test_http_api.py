@@ -159,9 +159,11 @@ def test_no_value_in_any_field_of_any_body_is_a_500(api):
     api.post("/api/goals", json=gated(monitors=[{"id": "ci"}]))
     odd_values = ["\ud800\x00", 10**400, [{}], {"\ud800": None}, True, ""]
     valid = {**a_goal("other"), "text": "x", "good": True, "todo_id": "ci"}
+    valid |= {"name": "ann", "role": "viewer", "note": "x"}
     for path, methods in document["paths"].items():
         for method, operation in methods.items():
-            if not (named := re.search(r"schemas/(\w+)", str(operation.get("requestBody")))):
+            named = re.search(r"schemas/(\w+)", str(operation.get("requestBody")))
+            if not named or path == "/api/try-checks":  # Its body is that of /api/goals.
                 continue
             names = document["components"]["schemas"][named[1]]["properties"]
             usual = {name: valid[name] for name in names if name in valid}
@@ -225,3 +227,64 @@ def test_metrics_count_turns_spend_and_causes_with_no_series_for_a_goal(api, wor
     assert samples["loopx_workers",] == 1
     assert samples["loopx_last_tick_age_seconds",] < 60
     assert not re.search('"(first|second)"', text)
+
+
+def test_an_idempotency_key_is_stored_as_release_2512737_stored_it(api, worker):
+    api.post("/api/goals", json=a_goal("g"))
+    api.post("/api/goals/g/pause", headers={"Idempotency-Key": "k"})
+    operations = worker.ledger.keys.part("operations", "g")
+    assert worker.ledger.store.fetch(
+        "ZSCORE", operations, "request/7b2ed4973e93294b0c093546d5bc7cce"
+    )
+
+
+def test_an_action_on_what_has_changed_since_it_was_shown_is_refused(api, client):
+    def goal(question, **fields):
+        return a_goal(gates=[{"id": "go", "text": question}], **fields)
+
+    held = [{"id": "write", "text": "Write it", "after": ["go"]}]
+    client.submit(goal("Deploy to staging?"))
+    client.set_pool("team", turns=5)
+    cases = [
+        (
+            "POST /api/goals/docs/gates/go/approve",
+            lambda: api.get("/api/gates").json()[0]["version"],
+            {},
+            [
+                lambda: client.submit(goal("Deploy to production?")),
+                lambda: client.submit(goal("Deploy to production?", todos=held)),
+            ],
+        ),
+        (
+            "PATCH /api/goals/docs/quota",
+            lambda: api.get("/api/goals/docs").json()["quota_version"],
+            {"turns": 3},
+            [lambda: client.set_quota("docs", turns=100)],
+        ),
+        (
+            "PATCH /api/pools/team",
+            lambda: api.get("/api/pools").json()[0]["version"],
+            {"turns": 3},
+            [lambda: client.set_pool("team", turns=100)],
+        ),
+    ]
+    for request, version, body, changes in cases:
+        for change in changes:
+            shown = version()
+            change()
+            present = version()
+            late = api.request(*request.split(), json={**body, "if_version": shown})
+            assert (late.status_code, fields_named(late)) == (409, ["if_version"]), request
+            assert version() == present
+        answer = api.request(*request.split(), json={**body, "if_version": version()})
+        assert answer.status_code == 200, request
+    assert (client.gates(), client.goal("docs")["quota"]["turns"]) == ([], 3)
+
+
+def test_a_template_is_stored_and_steered_as_a_trigger(api):
+    posted = api.post("/api/goals", json=a_goal("nightly", trigger={"every": "6h"}))
+    assert (posted.status_code, posted.json()["every"]) == (201, "6h")
+    assert api.post("/api/triggers/nightly/pause").json()["status"] == "paused"
+    assert api.post("/api/triggers/nightly/resume").json()["status"] == "active"
+    assert api.delete("/api/triggers/nightly").status_code == 204
+    assert api.get("/api/triggers").json() == api.get("/api/goals").json()["goals"] == []

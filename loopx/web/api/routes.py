@@ -46,6 +46,7 @@ def router() -> APIRouter:
             _BY_HAND.get(action.name) or _endpoint(action),
             methods=[method],
             name=action.name,
+            operation_id=action.name,
             description=f"{action.description}\n\nRole: {action.role}.",
             tags=[action.role.value],
             dependencies=[Depends(_guard(action))],
@@ -89,7 +90,7 @@ def _endpoint(action: Action) -> Callable[..., Response]:
             given |= read_arguments(action, json_object(body), in_path)
         result = caller._replace(request_id=request_id).perform(client, action.name, **given)
         if _answers_with_the_goal(action):
-            result = caller.view(summary(client, given["goal_id"]))
+            result = summary(client, given["goal_id"])
         return _response(client, action, result)
 
     # FastAPI reads and documents whatever the signature names.
@@ -167,8 +168,8 @@ def _streamed(pieces: Iterator[str], media_type: str) -> Response:
     return StreamingResponse(chain(first, steps), media_type=media_type)
 
 
-def _whole_status(client: Reader, caller: TokenHolder) -> Response:
-    return _streamed(caller.view(client.status_json()), "application/json")
+def _whole_status(client: Reader) -> Response:
+    return _streamed(client.status_json(), "application/json")
 
 
 def _export(client: Reader) -> Response:
@@ -189,7 +190,6 @@ def _import(client: Reader, body: RawBody) -> dict[str, int]:
 
 async def _wait(
     client: Reader,
-    caller: TokenHolder,
     goal_id: str,
     timeout: Annotated[
         float, Query(ge=0, le=300, description="Seconds, after which it answers as it stands.")
@@ -201,7 +201,7 @@ async def _wait(
         if (await run_in_threadpool(summary, client, goal_id, brief=True))["ended_at"]:
             break
         await asyncio.sleep(min(left, WAIT_STEP_SECONDS))
-    return await run_in_threadpool(caller.perform, client, "goal", goal_id=goal_id)
+    return await run_in_threadpool(client.goal, goal_id)
 
 
 _BY_HAND: dict[str, Callable[..., Any]] = {

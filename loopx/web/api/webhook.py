@@ -26,9 +26,8 @@ router = APIRouter(prefix="/api", responses=shapes.PROBLEMS, tags=[Role.OPERATOR
 
 async def _sender(request: Request, goal_id: str, monitor_id: str, offered: Offered) -> Caller:
     signature = request.headers.get("x-hub-signature-256", "")
-    has_proof = offered is not None or signature
-    secret = has_proof and await run_in_threadpool(_secret_of, request, goal_id, monitor_id)
-    if secret:
+    has_proof = offered is not None or signature != ""
+    if has_proof and (secret := await run_in_threadpool(_secret_of, request, goal_id, monitor_id)):
         signed = hmac.digest(os.fsencode(secret), await request.body(), "sha256").hex()
         is_signed = same_secret(signature, f"sha256={signed}")
         if is_signed or (offered and same_secret(offered.credentials, secret)):
