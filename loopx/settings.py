@@ -133,7 +133,7 @@ def _level(text: str) -> str:
 
 
 def _notify_urls(text: str) -> tuple[str, ...]:
-    """A comma can be part of a URL, so one separates only if another URL follows."""
+    """Split a list of URLs. A comma can be part of one, so it separates only before another."""
     urls = re.split(r"[\s,]*\s[\s,]*|,(?=\w+://)", text.strip(","))
     for position, url in enumerate(urls, 1):
         if not re.match(r"\w+://", url):

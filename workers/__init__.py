@@ -1,1 +1,1 @@
-"""Celery tasks, signals and boot steps. They hold no rules."""
+"""Celery tasks, signals and boot steps. They have no rules."""

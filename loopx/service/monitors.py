@@ -46,7 +46,7 @@ class Report(Struct, frozen=True):
 
 
 def read_report(**given: object) -> Report:
-    """From the arguments of `Client.monitor_poll`."""
+    """Check and read the arguments of `Client.monitor_poll`."""
 
     def name(field: str) -> str | None:
         return None if given[field] is None else arguments.an_id(given[field], field)
@@ -69,7 +69,7 @@ def read_report(**given: object) -> Report:
 def apply_poll(
     ledger: Ledger, change: Change, monitor: Monitor, seen: Observation, by: str
 ) -> Polled:
-    """A quiet poll leaves the goal asleep, unless it may have been waiting for this very poll."""
+    """Apply a poll. A quiet one wakes its goal only if that may be waiting for this very poll."""
     was_overdue, text = is_overdue(monitor, change.now), ""
     # Only an on-change monitor passes its own text on, to the todo that it adds.
     if monitor.spec.mode is MonitorMode.ON_CHANGE and observations.is_change(monitor, seen):
@@ -85,7 +85,7 @@ def apply_poll(
 
 
 def feed(ledger: Ledger, goal_id: str, report: Report, by: str, *, execute: bool) -> Document:
-    """An observation from outside. The ledger goes first, so a repeat can finish the files."""
+    """Apply an observation from outside: the ledger first, so a repeat can finish the files."""
     turn_id = report.seen.turn_instance_id
     operation = Operation.named(f"poll/{turn_id}") if turn_id else Operation.fresh()
     for _ in attempts(goal_id):
@@ -111,7 +111,7 @@ def feed(ledger: Ledger, goal_id: str, report: Report, by: str, *, execute: bool
 def record(
     ledger: Ledger, read: Snapshot, after: Goal, report: Report, polled: Polled, *, execute: bool
 ) -> Document:
-    """`read` is the snapshot that the poll was applied to, as of the poll's time."""
+    """Build a poll's record, and with `execute` write it. `read` is the goal before the poll."""
     goal_id, seen = read.goal_id, report.seen
     before = codec.decode_goal(goal_id, codec.SCHEMA, read.sections)
     (plan,) = plans(ledger, [replace(read, goal=before)])
@@ -170,7 +170,7 @@ def _require_open_monitor(goal: Goal, archive: Archive, todo_id: str) -> None:
 def _replay(
     ledger: Ledger, snapshot: Snapshot, report: Report, recorded: Document | None, execute: bool
 ) -> Document:
-    """With no record, its writer died after the commit, or has yet to write, or is elsewhere."""
+    """Answer a repeat as the first was answered: from its record, or else from the history."""
     goal = require_goal(snapshot)
     first = recorded["monitor_event"] if recorded else _change_in_history(ledger, goal, report)
     if first is None:

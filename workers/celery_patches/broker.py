@@ -38,10 +38,10 @@ class Hint(kombu.Message):
         )
 
     def ack(self, multiple: bool = False) -> None:
-        """Redis holds nothing to acknowledge."""
+        """Do nothing: Redis has kept no copy."""
 
     def reject(self, requeue: bool = False) -> None:
-        """Nor anything to reject."""
+        """Do nothing, for the same reason."""
 
 
 class QoS(transport.QoS):

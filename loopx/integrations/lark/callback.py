@@ -108,7 +108,7 @@ class _Text(BaseModel):
 def read_callback(
     body: bytes, headers: Mapping[str, str], encrypt_key: str, token: str, now: Millis
 ) -> Challenge | ChatMessage | None:
-    """None for an event of another kind, and for a bot's message. `headers` are in lower case."""
+    """Verify a callback and read it. None for other events and bots. `headers` are lower case."""
     # Every failure gets the same words, so that a refusal tells nothing about the plaintext.
     untrusted = Untrusted(
         "The callback is not encrypted and signed with this fleet's LOOPX_LARK_ENCRYPT_KEY and "

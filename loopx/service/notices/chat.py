@@ -20,6 +20,6 @@ class Chat:
         return outbox.was_heard(self._store, message_id)
 
     def answer(self, message_id: str, text: str) -> None:
-        """It now counts as handled, so a refused command cannot apply if it comes again."""
+        """Answer a message and mark it handled, so that a refused command cannot apply later."""
         notice = Notice(NoticeKind.CHAT, "", self._store.now(), text)
         outbox.answer(self._store, message_id, notice)

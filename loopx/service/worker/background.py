@@ -10,6 +10,7 @@ from contextlib import suppress
 from loopx.errors import Unavailable
 from loopx.model.units import SECOND, Millis
 from loopx.process import scratch
+from loopx.service.pruning import Pruner, pause_seconds
 from loopx.service.worker.runtime import Runtime
 from loopx.state import alarms, records
 from loopx.state.fleet import STAND_IN_STAMP
@@ -39,6 +40,7 @@ class Background:
         self._guarded(self._pulse)
         self._repeat("pulse", self._pulse, pulse_seconds)
         self._repeat("logs", self._send_logs, _LOG_SECONDS)
+        self._repeat("prune", Pruner(runtime.ledger).step, pause_seconds(runtime.settings))
         self._repeat("timers", self._ring_next_timer, _TIMER_SPACING_SECONDS)
 
     def stop(self) -> None:
@@ -56,7 +58,7 @@ class Background:
             self._set_timer(0)  # Stand in for beat, so that its death stops nothing.
 
     def _set_timer(self, delay: Millis) -> None:
-        """Ticks come once a second, which is too coarse for an alarm that is nearly due."""
+        """Tick after `delay`, if that is soon. Beat ticks only once a second."""
         if delay <= NEAR:
             with self._timers_changed:
                 heapq.heappush(self._timers, time.monotonic() + (delay + 2) / SECOND)
@@ -81,14 +83,14 @@ class Background:
                         records.append_log(batch, store, running.goal_id, chunk)
                     store.run(batch, lambda: False)
 
-    def _repeat(self, name: str, job: Callable[[], None], pause_seconds: float) -> None:
+    def _repeat(self, name: str, job: Callable[[], object], seconds: float) -> None:
         def loop() -> None:
-            while not self._stopped.wait(pause_seconds):
+            while not self._stopped.wait(seconds):
                 self._guarded(job)
 
         threading.Thread(target=loop, name=f"loopx-{name}", daemon=True).start()
 
-    def _guarded(self, job: Callable[[], None]) -> None:
+    def _guarded(self, job: Callable[[], object]) -> None:
         try:
             job()
         except Unavailable as error:

@@ -134,7 +134,7 @@ end
 -- A script of format 1 wakes any goal onto its own queues, through a topic. Its worker cannot read
 -- a goal of format 2, and puts the alarm off for a minute. This finds such alarms, and rings them.
 local function take_back(index)
-  for _, alarm in ipairs(redis.call('ZRANGEBYSCORE', index, NOW + 55000, NOW + 60000, 'LIMIT', 0, BATCH)) do
+  for _, alarm in ipairs(redis.call('ZRANGEBYSCORE', index, NOW + 45000, NOW + 60000, 'LIMIT', 0, BATCH)) do
     if format_of(alarm) == 2 then
       ring(alarm)
     end

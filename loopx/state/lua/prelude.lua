@@ -1,5 +1,5 @@
 -- The files of this folder are joined into one script, after the names of the keys and queues.
--- It holds no rule about goals: only leases, alarms, and the counters that goals share.
+-- It has no rule about goals: only leases, alarms, and the counters that goals share.
 
 local time = redis.call('TIME')
 local NOW = tonumber(time[1]) * 1000 + math.floor(tonumber(time[2]) / 1000)
