@@ -10,7 +10,7 @@ from contextlib import suppress
 from loopx.errors import Unavailable
 from loopx.model.units import SECOND, Millis
 from loopx.process import scratch
-from loopx.service.pruning import Pruner, pause_seconds
+from loopx.service.pruning import PAUSE_SECONDS, Pruner
 from loopx.service.worker.runtime import Runtime
 from loopx.state import alarms, records
 from loopx.state.fleet import STAND_IN_STAMP
@@ -40,7 +40,7 @@ class Background:
         self._guarded(self._pulse)
         self._repeat("pulse", self._pulse, pulse_seconds)
         self._repeat("logs", self._send_logs, _LOG_SECONDS)
-        self._repeat("prune", Pruner(runtime.ledger).step, pause_seconds(runtime.settings))
+        self._repeat("prune", Pruner(runtime.ledger).step, PAUSE_SECONDS)
         self._repeat("timers", self._ring_next_timer, _TIMER_SPACING_SECONDS)
 
     def stop(self) -> None:

@@ -72,7 +72,7 @@ def stop_server(server: subprocess.Popen[bytes]) -> None:
 
 
 def keep(address: str, command: list[str], users: int) -> None:
-    """Wait until the server has no user, and lock `users`, so that a newcomer waits for its end."""
+    """Run the server until it has no user. `users` stays locked, so that a newcomer waits."""
     server = start_server(address, command)
     last_used = time.monotonic()
     try:
