@@ -22,7 +22,7 @@ def pool_room_topic(name: str) -> str:
 
 
 def pool_spent_topic(name: str) -> str:
-    """Stirs when no turn has room reserved in the pool any more, and none of it came back."""
+    """Woken when no turn has room reserved in the pool any more, and none of it came back."""
     return f"spent/{name}"
 
 
@@ -35,7 +35,7 @@ def folder_topic(folder: str) -> str:
 
 
 class Wake(Struct, frozen=True):
-    """When a goal next deserves a look: at a time, or when one of the topics stirs."""
+    """When a goal next deserves a look: at a time, or when one of the topics is woken."""
 
     at: Millis | None = None
     topics: tuple[str, ...] = ()

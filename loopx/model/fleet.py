@@ -32,6 +32,8 @@ class Outside(Struct, frozen=True):
     folder_holder: str | None = None
     workers: tuple[Worker, ...] = ()
     obstacle: Obstacle | None = None
+    format: int = 1
+    """The stored format that a worker must read to take the goal."""
 
 
 class Preference(Struct, frozen=True, omit_defaults=True):

@@ -19,7 +19,7 @@ from loopx.model.change import Change
 from loopx.model.goal import Goal
 from loopx.model.limits import MB
 from loopx.model.spec import MADE_BY_LOOPX
-from loopx.state import codec, dump, memory, pools
+from loopx.state import codec, dump, memory, pools, tombstones
 from loopx.state.ledger import Ledger
 from loopx.state.store import Conflict
 
@@ -33,7 +33,7 @@ def export(ledger: Ledger) -> Iterator[str]:
     count = 0
     for line in dump.dump(ledger.store):
         if count == 0:  # Only now is it sure that Redis answers.
-            yield _encoded(dump.Header(codec.SCHEMA))
+            yield _encoded(dump.Header(codec.EXPORT_SCHEMA))
         count += 1
         yield _encoded(line)
     yield _encoded(dump.Footer(count))
@@ -98,6 +98,11 @@ def _restore(ledger: Ledger, line: dump.Line, goals: dict[str, Goal]) -> str:
         case dump.PreferenceLine():
             memory.save(store, line.preference, only_new=True)
             return "preferences"
+        case dump.TriggerLine():
+            dump.restore_trigger(store, line)
+            return "triggers"
+        case dump.TombstoneLine():
+            tombstones.save(store, line.id, line.tombstone)
         case dump.NoticeLine():
             dump.restore_notice(store, line)
         case dump.CountersLine():
@@ -130,7 +135,7 @@ def _checked(line: dump.Line) -> dump.Line:
     """Names end up in keys, paths and messages, so they get the same check as in a goal file."""
     match line:
         case dump.Header():
-            codec.refuse_newer("this export", line.schema)
+            codec.refuse_newer("this export", line.schema, codec.EXPORT_SCHEMA)
         case dump.GoalLine():
             parse_name(line.id, "id")
             for todo in _goal_of(line).open_todos():
@@ -142,7 +147,9 @@ def _checked(line: dump.Line) -> dump.Line:
             sound = all(re.fullmatch("[0-9]+ [0-9]+ [0-9]+", totals) for _, totals in line.marks)
             if not sound or "revision" not in line.fields or min(line.fields.values()) < 0:
                 raise BadInput.at(f"pool {line.name}", "its counters are damaged")
-        case dump.NoticeLine():
+        case dump.TriggerLine():
+            parse_name(line.trigger.template.id, "id")
+        case dump.NoticeLine() | dump.TombstoneLine():
             parse_name(line.id, "id")
     return line
 
@@ -150,7 +157,10 @@ def _checked(line: dump.Line) -> dump.Line:
 def _goal_of(line: dump.GoalLine) -> Goal:
     codec.refuse_newer(f"the goal {line.id}", line.schema)
     sections = {name: codec.encode(section) for name, section in line.sections.items()}
-    return codec.decode_goal(line.id, line.schema, sections)
+    goal = codec.decode_goal(line.id, line.schema, sections)
+    if codec.has_unknown_fields(goal, sections):
+        codec.refuse_newer(f"the goal {line.id}", codec.SCHEMA + 1)
+    return goal
 
 
 def _encoded(line: dump.Line) -> str:

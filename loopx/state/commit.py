@@ -4,6 +4,7 @@ import os
 
 from msgspec import Struct
 
+from loopx.errors import Refused
 from loopx.model.budget import Spend
 from loopx.model.change import Change, folder_topic, goal_topic, pool_room_topic
 from loopx.model.goal import Goal
@@ -11,9 +12,9 @@ from loopx.model.turn import Turn
 from loopx.model.units import DAY, MINUTE, Millis
 from loopx.settings import Settings
 from loopx.state import codec, outbox
-from loopx.state.alarms import poll_alarm, turn_alarm
+from loopx.state.alarms import forge_alarm, poll_alarm, turn_alarm
 from loopx.state.keys import Keys
-from loopx.state.snapshot import Outline, Snapshot
+from loopx.state.snapshot import Outline, Snapshot, lease_field
 from loopx.state.store import Batch, Value
 
 MESSAGES_KEPT = 1000
@@ -44,7 +45,13 @@ class Commit:
         self.batch = Batch()
         self.sections = codec.encode_goal(change.goal)
         self.outline = Outline.of(change.goal)
-        self.revision = before.revision
+        self.revision, self.schema = before.revision, codec.format_of(change.goal)
+        older = [turn for turn in self.outline.turns if turn.format < self.schema]
+        if older and before.revision is not None and self.schema > before.schema:
+            problem = f"an older worker is running turn {older[0].key}, and could not settle it"
+            raise Refused.at(
+                "goal", f"{problem} after this change. Try again when that turn has ended"
+            )
         self._keys, self._settings, self._before, self._change = keys, settings, before, change
         self._goal: Goal = change.goal
 
@@ -54,32 +61,36 @@ class Commit:
         if operation is not None:
             batch.check("once", operations, operation.id)
         batch.expect(self._keys.goal(goal_id), "revision", self._before.revision)
-        if self._before.outline.turn is not None:
+        old, new = self._before.outline.turns, self.outline.turns
+        for turn in old:  # After a failover, a successor's claim can have the same revision.
+            batch.expect(self._keys.goal(goal_id), lease_field("turn", turn), turn.key)
+        if old and len(new) <= len(old):
             batch.do("even_if_full")
+        batch.replicated = old != new
         self._write_goal()
         if operation is not None:
             batch.do("remember", operations, operation.id, operation.remembered)
         self._write_todos()
         self._write_lists()
         self._write_indexes()
-        self._move_lease(started)
+        self._move_leases(started)
         self._set_alarms()
         return batch
 
     def _write_goal(self) -> None:
         before, goal = self._before, self._goal
-        stored = before.sections if before.schema == codec.SCHEMA else {}
+        stored = before.sections
         fields: list[Value] = []
         for name, raw in self.sections.items():
             if raw != stored.get(name):
                 fields += (name, raw)
         if not fields:
             return
-        # Counting from the time of creation keeps a goal that is added again from matching.
-        self.revision = (before.revision or self._change.now * 1000) + 1
+        # Following the clock keeps a goal that is added again, or rolled back, from matching.
+        self.revision = max((before.revision or 0) + 1, self._change.now * 1000)
         fields += ("revision", self.revision)
         if self.sections["spec"] != stored.get("spec"):
-            fields += ("schema", codec.SCHEMA, "after", " ".join(goal.spec.after))
+            fields += ("schema", self.schema, "after", " ".join(goal.spec.after))
         if self.outline.status is not before.outline.status:
             fields += ("status", goal.state.status.value)
         if self._change.events:
@@ -128,14 +139,13 @@ class Commit:
         if (new.status, new.after) != (old.status, old.after):  # Either can end a cycle.
             self.batch.do("wake_topic", goal_topic(goal.id))
 
-    def _move_lease(self, started: bool) -> None:
-        old, new = self._before.outline.turn, self.outline.turn
-        if old is not None and new is None:
-            self._release(old)
-        elif old is None and new is not None:
-            self._acquire(new, started)
-        elif old is not None and new is not None:
-            assert old.key == new.key, "one commit never both settles and claims"
+    def _move_leases(self, started: bool) -> None:
+        old = {turn.key: turn for turn in self._before.outline.turns}
+        new = {turn.key: turn for turn in self.outline.turns}
+        for key in old.keys() - new.keys():
+            self._release(old[key])
+        for key in new.keys() - old.keys():
+            self._acquire(new[key], started)
 
     def _acquire(self, turn: Turn, started: bool) -> None:
         batch, goal_id = self.batch, self._goal.id
@@ -146,12 +156,16 @@ class Commit:
             batch.check("pool_has_room", turn.pool, amounts(turn.reservation))
             batch.do("reserve", turn.pool, amounts(turn.reservation))
         batch.do("stop_waiting", goal_id)
-        batch.do("lease", goal_id, turn.key, self._settings.lease_ttl, int(started))
+        if turn.beside:  # The hint that led here is used up, and the next slot needs another.
+            batch.do("alarm", turn_alarm(goal_id), "never")
+        batch.do(
+            "lease", goal_id, turn.key, int(turn.beside), self._settings.lease_ttl, int(started)
+        )
 
     def _release(self, turn: Turn) -> None:
-        """Those who wait are woken before this goal's own alarm rings, so that goals take turns."""
+        """Give back what a turn had. Waiters are woken first, so that goals take turns."""
         batch = self.batch
-        batch.do("end_lease", self._goal.id)
+        batch.do("end_lease", self._goal.id, turn.key, int(turn.beside))
         if turn.folder:
             batch.write("HDEL", self._keys.folders, folder_topic(turn.folder))
             batch.do("wake_topic", folder_topic(turn.folder))
@@ -165,6 +179,11 @@ class Commit:
         for monitor_id in old.keys() | new.keys():
             if old.get(monitor_id) != new.get(monitor_id):
                 batch.do("alarm", poll_alarm(goal.id, monitor_id), self._when(new.get(monitor_id)))
+        if (at := self.outline.forge_at) != self._before.outline.forge_at:
+            batch.do("alarm", forge_alarm(goal.id), self._when(at))
+        if self._before.revision is not None and self.schema != self._before.schema:
+            for alarm in (turn_alarm(goal.id), *(poll_alarm(goal.id, each) for each in new)):
+                batch.do("reroute", alarm)
         if wake is None or goal.state.turn is not None:  # Then the alarm is the lease's end.
             return
         batch.do("stop_waiting", goal.id)
@@ -174,7 +193,7 @@ class Commit:
             batch.do("wait", goal.id, goal.state.served_at, amounts(wake.wants), topics)
 
     def _when(self, at: Millis | None) -> Value:
-        """Our estimate of the server's clock can run ahead of it, so "now" is sent as 0."""
+        """Write a time for Lua. "Now" is 0, as our estimate of the server's clock can run ahead."""
         return "never" if at is None else 0 if at <= self._change.now else at
 
 

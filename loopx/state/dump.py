@@ -4,21 +4,23 @@ from collections.abc import Iterator
 from typing import Any
 
 import msgspec
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 from msgspec.structs import replace
 
 from loopx.model.budget import Usage
 from loopx.model.change import Change, Notice, pool_limits_topic
 from loopx.model.fleet import Preference
 from loopx.model.goal import Archive, Message
-from loopx.state import codec, memory, records
+from loopx.model.trigger import Trigger
+from loopx.state import codec, memory, records, tombstones, triggers
 from loopx.state.alarms import notice_alarm
 from loopx.state.commit import Commit
 from loopx.state.fleet import goal_ids
 from loopx.state.ledger import Ledger
 from loopx.state.records import LogChunk
-from loopx.state.snapshot import FIELDS, Snapshot, decode_archive, decode_snapshot
+from loopx.state.snapshot import FIELDS, Snapshot, decode_archive, decode_snapshot, lease_field
 from loopx.state.store import Batch, Store, pairs
+from loopx.state.tombstones import Tombstone
 
 
 class Line(Struct, tag_field="kind", forbid_unknown_fields=True):
@@ -39,6 +41,8 @@ class GoalLine(Line, tag="goal"):
     log: list[LogChunk]
     turn_started: bool = False
     turn_usage: Usage = Usage()
+    beside_usage: dict[str, Usage] | UnsetType = UNSET
+    """By turn key, for those that ran side by side and had reached their hosts."""
 
 
 class PoolLine(Line, tag="pool"):
@@ -56,6 +60,15 @@ class NoticeLine(Line, tag="notice"):
     notice: Notice
 
 
+class TriggerLine(Line, tag="trigger"):
+    trigger: Trigger
+
+
+class TombstoneLine(Line, tag="tombstone"):
+    id: str
+    tombstone: Tombstone
+
+
 class CountersLine(Line, tag="counters"):
     counters: dict[str, int]
 
@@ -66,11 +79,21 @@ class Footer(Line, tag="end"):
     lines: int
 
 
-AnyLine = Header | GoalLine | PoolLine | PreferenceLine | NoticeLine | CountersLine | Footer
+AnyLine = (
+    Header
+    | GoalLine
+    | PoolLine
+    | PreferenceLine
+    | NoticeLine
+    | TriggerLine
+    | TombstoneLine
+    | CountersLine
+    | Footer
+)
 
 
 def dump(store: Store) -> Iterator[Line]:
-    """Each record is read in one step. Pools come last, so that none misses a goal's charge."""
+    """Yield every record, each read in one step. Pools follow goals, so as to miss no charge."""
     keys = store.keys
     for goal_id in reversed(goal_ids(store)):
         if (line := _goal_line(store, goal_id)) is not None:
@@ -80,12 +103,14 @@ def dump(store: Store) -> Iterator[Line]:
     yield from map(PreferenceLine, memory.stored(store))
     for notice_id, raw in sorted(pairs(store.fetch("HGETALL", keys.outbox)).items()):
         yield NoticeLine(notice_id, msgspec.json.decode(raw, type=Notice))
+    yield from map(TriggerLine, triggers.read_all(store))
+    yield from (TombstoneLine(*each) for each in tombstones.scan(store))
     counters = pairs(store.fetch("HGETALL", keys.counters))
     yield CountersLine({name: int(count) for name, count in sorted(counters.items())})
 
 
 def restore_goal(ledger: Ledger, line: GoalLine, change: Change) -> None:
-    """A turn that was running gets a lease that nobody renews, and so is settled as lost."""
+    """Store a goal. Nobody renews the lease of a turn that was running, so it settles as lost."""
     store, key = ledger.store, ledger.keys.goal(line.id)
     if (turn := change.goal.state.turn) is not None:  # Its folder may be another goal's by now.
         change.goal.state.turn = replace(turn, folder="")
@@ -95,6 +120,12 @@ def restore_goal(ledger: Ledger, line: GoalLine, change: Change) -> None:
     batch.checks = Batch().expect(key, "revision", None).checks  # It had its room already.
     if change.goal.state.turn is not None:
         batch.write("HSET", key, "usage", codec.encode(line.turn_usage))
+    for turn in change.goal.state.beside:
+        if line.beside_usage and turn.key in line.beside_usage:
+            usage = codec.encode(line.beside_usage[turn.key])
+            batch.write(
+                "HSET", key, lease_field("started", turn), 1, lease_field("usage", turn), usage
+            )
     for chunk in line.log:
         records.append_log(batch, store, line.id, chunk)
     store.run(batch)
@@ -118,6 +149,12 @@ def _write_pool(store: Store, batch: Batch, line: PoolLine, fields: dict[str, in
     batch.write_many("HSET", key, [part for field in fields.items() for part in field])
     batch.write_many("ZADD", marks, [part for mark in line.marks for part in mark])
     store.run(batch.do("wake_topic", pool_limits_topic(line.name)))
+
+
+def restore_trigger(store: Store, line: TriggerLine) -> None:
+    """Raises Conflict if it exists."""
+    batch = Batch().expect(store.keys.triggers, line.trigger.template.id, None)
+    store.run(triggers.put(batch, store, line.trigger))
 
 
 def restore_notice(store: Store, line: NoticeLine) -> None:
@@ -145,15 +182,18 @@ def _goal_line(store: Store, goal_id: str) -> GoalLine | None:
         return None
     codec.refuse_newer(f"the goal {goal_id}", snapshot.schema)
     decode, lease = msgspec.json.decode, snapshot.lease
+    others = ((turn.key, Ledger(store).lease(goal_id, turn)) for turn in snapshot.goal.state.beside)
     return GoalLine(
         goal_id,
-        codec.SCHEMA,
+        snapshot.schema,
         {name: decode(raw) for name, raw in snapshot.sections.items()},
         decode_archive(definitions, closures),
         [decode(event) for event in history],
         [decode(message, type=Message) for message in inbox],
         [decode(chunk, type=LogChunk) for chunk in log],
-        *((lease.started, lease.usage) if lease else ()),
+        bool(lease and lease.started),
+        lease.usage if lease else Usage(),
+        {key: each.usage for key, each in others if each and each.started} or UNSET,
     )
 
 

@@ -6,17 +6,22 @@ from typing import Any
 from loopx.model.action import Standing
 from loopx.model.change import Change, goal_topic
 from loopx.model.goal import Definition, GoalStatus
+from loopx.model.turn import Turn
 from loopx.model.units import Millis
 from loopx.state import codec
-from loopx.state.alarms import poll_alarm, turn_alarm
+from loopx.state.alarms import forge_alarm, poll_alarm, turn_alarm
 from loopx.state.commit import Commit, Operation
 from loopx.state.keys import GOAL_PARTS
 from loopx.state.snapshot import (
     FIELDS,
+    LEASE_FIELDS,
+    Lease,
     Snapshot,
     decode_archive,
     decode_definition,
+    decode_lease,
     decode_snapshot,
+    lease_field,
 )
 from loopx.state.store import Batch, Patience, Store
 
@@ -48,7 +53,7 @@ class Ledger:
         return snapshot
 
     def read_many(self, goal_ids: Sequence[str], *, archive: bool = False) -> Iterator[Snapshot]:
-        """Skips a goal that is gone, or that this release cannot read."""
+        """Read goals in batches, skipping any that is gone or that this release cannot read."""
         width = 3 if archive else 1
         for start in range(0, len(goal_ids), READ_AT_ONCE):
             chunk, batch = goal_ids[start : start + READ_AT_ONCE], Batch()
@@ -92,6 +97,7 @@ class Ledger:
             reply.now,
             change.goal,
             commit.revision,
+            commit.schema,
             sections=commit.sections,
             outline=commit.outline,
             repeated=reply.repeated,
@@ -104,8 +110,9 @@ class Ledger:
         revision: int | None,
         monitor_ids: Sequence[str],
         operation: Operation | None,
+        tombstone: bytes | None = None,
     ) -> None:
-        """Delete every key of a goal that no turn holds. With no `revision`, whatever it is now."""
+        """Delete every key of a goal that has no turn. With no `revision`, whatever it is now."""
         keys = self.keys
         batch = Batch().do("even_if_full").do("stop_waiting", goal_id)
         if operation is not None:
@@ -116,17 +123,27 @@ class Ledger:
         batch.write("DEL", keys.goal(goal_id), *(keys.part(part, goal_id) for part in GOAL_PARTS))
         for index in (keys.goals, keys.gated, *map(keys.standing, Standing)):
             batch.write("ZREM", index, goal_id)
-        for alarm in (turn_alarm(goal_id), *(poll_alarm(goal_id, each) for each in monitor_ids)):
+        polls = (poll_alarm(goal_id, each) for each in monitor_ids)
+        for alarm in (turn_alarm(goal_id), forge_alarm(goal_id), *polls):
             batch.do("alarm", alarm, "never")
+        if tombstone is not None:
+            batch.write("HSET", keys.tombstones, goal_id, tombstone)
+        else:
+            batch.write("HDEL", keys.tombstones, goal_id)
         scope = f"goal:{goal_id}"
         batch.write("DEL", keys.preferences(scope)).write("SREM", keys.scopes, scope)
         self.store.run(batch.do("wake_topic", goal_topic(goal_id)))
+
+    def lease(self, goal_id: str, turn: Turn, patience: Patience | None = None) -> Lease | None:
+        fields = (lease_field(name, turn) for name in LEASE_FIELDS)
+        batch = Batch().read("HMGET", self.keys.goal(goal_id), *fields)
+        return decode_lease(self.store.run(batch, patience).results[0])
 
     def has_removed(self, operation: Operation) -> bool:
         return self.store.run(Batch().check("once", self.keys.removals, operation.id)).repeated
 
     def drop_alarm(self, goal_id: str, alarm: str, revision: int | None) -> None:
-        """For a hint that has nothing behind it. Raises Conflict if the goal has changed."""
+        """Clear an alarm that has nothing behind it. Raises Conflict if the goal has changed."""
         batch = Batch().expect(self.keys.goal(goal_id), "revision", revision)
         self.store.run(batch.do("alarm", alarm, "never"))
 

@@ -17,7 +17,10 @@ class _Record(msgspec.Struct):
 
 def save(store: Store, preference: Preference, *, only_new: bool = False) -> None:
     """With `only_new`, raises Conflict if it exists."""
-    key, record = store.keys.preferences(preference.scope), _Record(codec.SCHEMA, preference)
+    key, record = (
+        store.keys.preferences(preference.scope),
+        _Record(codec.PREFERENCE_SCHEMA, preference),
+    )
     batch = Batch().write("HSET", key, preference.id, codec.encode(record))
     if only_new:
         batch.expect(key, preference.id, None)

@@ -9,6 +9,7 @@ from loopx.model.budget import Pool
 from loopx.model.change import folder_topic, goal_topic
 from loopx.model.fleet import Outside, Worker
 from loopx.model.goal import Goal, GoalStatus
+from loopx.state import tombstones
 from loopx.state.pools import decode_pool
 from loopx.state.store import Batch, Store
 
@@ -35,12 +36,12 @@ class World(Struct):
 
 
 def guarded_folder(goal: Goal) -> str:
-    """Until a worker has resolved it, the workspace as it was written is the best guess."""
+    """The real folder that the goal works in or, until a worker has looked, the one it names."""
     return (goal.spec.workspace or "") if goal.state.folder is None else goal.state.folder
 
 
 def read_world(store: Store, goals: Sequence[Goal], *, workers: bool) -> World:
-    """One round trip, or none if these goals depend on nothing outside themselves."""
+    """Read what these goals depend on, in one round trip or none."""
     keys, world, batch = store.keys, World(), Batch()
     pools = {goal.spec.quota.pool for goal in goals if goal.spec.quota.pool}
     others = {other for goal in goals for other in goal.spec.after}
@@ -48,7 +49,7 @@ def read_world(store: Store, goals: Sequence[Goal], *, workers: bool) -> World:
     for name in pools:
         batch.ask("pool", name)
     for other in others:
-        batch.read("HGET", keys.goal(other), "status")
+        batch.read("HGET", keys.goal(other), "status").read("HGET", keys.tombstones, other)
     for folder in folders:
         batch.read("HGET", keys.folders, folder_topic(folder))
     if workers:
@@ -58,8 +59,11 @@ def read_world(store: Store, goals: Sequence[Goal], *, workers: bool) -> World:
         world.pools[name], revision = decode_pool(name, next(results))
         world.unchanged.expect(keys.pool(name), "revision", revision)
     for other in others:
-        world.statuses[other] = GoalStatus(raw.decode()) if (raw := next(results)) else None
-        world.unchanged.expect(keys.goal(other), "status", raw)
+        raw, pruned = next(results), next(results)
+        world.statuses[other] = GoalStatus(raw.decode()) if raw else tombstones.status_of(pruned)
+        world.unchanged.expect(keys.goal(other), "status", raw).expect(
+            keys.tombstones, other, pruned
+        )
     for folder in folders:
         world.holders[folder] = raw.decode() if (raw := next(results)) else None
         world.unchanged.expect(keys.folders, folder_topic(folder), raw)

@@ -1,23 +1,39 @@
 """Budgets that goals share. Their counters are kept by lua/pools.lua."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from loopx.model.budget import Limits, Pool, Spend, Waiter
 from loopx.model.change import pool_limits_topic
 from loopx.state import codec
-from loopx.state.store import Batch, Store, pairs
+from loopx.state.store import Batch, Conflict, Store, pairs
 
 
-def set_pool(store: Store, name: str, limits: Mapping[str, int | None]) -> Pool:
-    """Create a pool, or change the limits that are given. None takes a limit away."""
-    key = store.keys.pool(name)
-    codec.refuse_newer(f"the pool {name}", int(store.fetch("HGET", key, "schema") or 0))
-    batch = Batch().write("HSET", key, "schema", codec.SCHEMA).write("HINCRBY", key, "revision", 1)
+def set_pool(
+    store: Store,
+    name: str,
+    limits: Mapping[str, int | None],
+    check: Callable[[Pool | None], None] | None = None,
+) -> Pool:
+    """Create a pool, or change the limits that are given. None takes a limit away.
+
+    `check` sees the pool first, and may raise. The change applies only to the limits that it saw.
+    """
+    key, batch = store.keys.pool(name), Batch()
+    schema, found = store.run(Batch().read("HGET", key, "schema").ask("pool", name)).results
+    codec.refuse_newer(f"the pool {name}", int(schema or 0), codec.POOL_SCHEMA)
+    if check is not None:
+        seen, revision = decode_pool(name, found)
+        check(seen)
+        batch.expect(key, "revision", revision)
+    batch.write("HSET", key, "schema", codec.POOL_SCHEMA).write("HINCRBY", key, "revision", 1)
     for field, limit in limits.items():
         batch.write("HDEL", key, field) if limit is None else batch.write("HSET", key, field, limit)
     batch.write("SADD", store.keys.pools, name).do("wake_topic", pool_limits_topic(name))
-    pool, _ = decode_pool(name, store.run(batch.ask("pool", name)).results[0])
+    try:
+        pool, _ = decode_pool(name, store.run(batch.ask("pool", name)).results[0])
+    except Conflict:
+        return set_pool(store, name, limits, check)
     assert pool is not None
     return pool
 

@@ -13,7 +13,8 @@ from loopx.model.units import Millis
 from loopx.state import codec
 from loopx.state.store import pairs
 
-FIELDS = ("schema", "revision", "lease_until", "seen_at", "started", "usage", *codec.SECTIONS)
+LEASE_FIELDS = ("lease_until", "seen_at", "started", "usage")
+FIELDS = ("schema", "revision", *LEASE_FIELDS, *codec.SECTIONS)
 
 decode_definition = msgspec.json.Decoder(Definition).decode
 decode_closure = msgspec.json.Decoder(Closure).decode
@@ -32,10 +33,11 @@ class Outline(Struct, frozen=True):
 
     status: GoalStatus | None = None
     standing: Standing | None = None
-    turn: Turn | None = None
+    turns: tuple[Turn, ...] = ()
     gated: bool = False
     polls: dict[str, Millis] = {}
     after: tuple[str, ...] = ()
+    forge_at: Millis | None = None
 
     @classmethod
     def of(cls, goal: Goal) -> "Outline":
@@ -45,10 +47,11 @@ class Outline(Struct, frozen=True):
         return cls(
             status,
             goal.tally.standing,
-            goal.state.turn,
+            tuple(goal.turns),
             not status.has_ended and bool(goal.open_gates),
             {m.id: alarm for m in monitors if (alarm := m.alarm) is not None},
             goal.spec.after,
+            goal.forge_news_at,
         )
 
 
@@ -59,10 +62,12 @@ class Snapshot(Struct):
     now: Millis
     goal: Goal | None = None
     revision: int | None = None
-    schema: int = codec.SCHEMA
+    schema: int = 1
+    """The format that a release must know to write it. Unknown fields count as a later one."""
     sections: codec.Sections = {}
     outline: Outline = Outline()
     lease: Lease | None = None
+    """That of the turn that runs alone."""
     rang_at: Millis | None = None
     """When its alarm rang, if no worker has dealt with that yet."""
     archive: Archive | None = None
@@ -75,18 +80,30 @@ class Snapshot(Struct):
 
 
 def decode_snapshot(goal_id: str, now: Millis, values: list[Any]) -> Snapshot:
-    schema, revision, lease_until, seen_at, started, usage, *raw = values
+    schema, revision, lease, raw = values[0], values[1], values[2:6], values[6:]
     if revision is None:
         return Snapshot(goal_id, now)
     sections = dict(zip(codec.SECTIONS, raw, strict=True))
-    goal = codec.decode_goal(goal_id, int(schema), sections)
-    if int(schema) < codec.SCHEMA:
-        sections = codec.encode_goal(goal)
-    snapshot = Snapshot(goal_id, now, goal, int(revision), int(schema), sections, Outline.of(goal))
-    if lease_until is not None:
-        seen = msgspec.json.decode(usage, type=Usage) if usage else Usage()
-        snapshot.lease = Lease(int(lease_until), int(seen_at), started == b"1", seen)
-    return snapshot
+    goal = codec.decode_goal(goal_id, schema := int(schema), sections)
+    if codec.has_unknown_fields(goal, sections):
+        schema = max(schema, codec.SCHEMA + 1)
+    outline = Outline.of(goal)
+    return Snapshot(
+        goal_id, now, goal, int(revision), schema, sections, outline, decode_lease(lease)
+    )
+
+
+def decode_lease(values: list[Any]) -> Lease | None:
+    until, seen_at, started, usage = values
+    if until is None:
+        return None
+    seen = msgspec.json.decode(usage, type=Usage) if usage else Usage()
+    return Lease(int(until), int(seen_at), started == b"1", seen)
+
+
+def lease_field(name: str, turn: Turn) -> str:
+    """Name a field of a turn's lease. Turns that run side by side each have their own."""
+    return f"{name}:{turn.key}" if turn.beside else name
 
 
 def decode_archive(definitions: list[bytes], closures: list[bytes]) -> Archive:

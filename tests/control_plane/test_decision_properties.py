@@ -181,11 +181,11 @@ def test_the_command_of_a_budget_blocker_lifts_it(bench, overspend):
     if bench.decide().should_run:
         bench.turn(Kind.QUOTA_SPEND_FAILED, overspend, overspend)
     for blocker in bench.decide().blockers:
-        if blocker.remedy.startswith("loopx quota set g "):
-            bench.set_quota(**limits_in(blocker.remedy))
-        elif blocker.remedy.startswith("loopx pool set p "):
+        if blocker.remedy.command.startswith("loopx quota set g "):
+            bench.set_quota(**limits_in(blocker.remedy.command))
+        elif blocker.remedy.command.startswith("loopx pool set p "):
             pool = bench.around.pool
-            limits = replace(pool.limits, **parse_limits(limits_in(blocker.remedy)))
+            limits = replace(pool.limits, **parse_limits(limits_in(blocker.remedy.command)))
             bench.surround(pool=replace(pool, limits=limits))
         else:
             continue

@@ -8,7 +8,7 @@ from loopx.model.budget import Allowance, Usage
 from loopx.model.host import HostResult, HostStatus, Obstacle
 from loopx.model.turn import LoopXTurnResultKind as Kind
 from loopx.model.units import HOUR, MINUTE, SECOND
-from loopx.service.worker.ports import TurnPorts
+from loopx.service.worker.turn import TurnPorts
 from loopx.state import codec
 from tests.control_plane.bench import START, Bench, goal_file, limits_in
 from tests.control_plane.scripts import asked, many, scripted

@@ -8,9 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from loopx.control_plane.quota.should_run import build_quota_should_run
-from loopx.control_plane.turn_driver import claim
 from loopx.errors import ContractError
-from tests.control_plane.scripts import asked, scripted
+from tests.control_plane.scripts import scripted
 
 NAN, INFINITY = float("nan"), float("inf")
 FULL = {
@@ -98,7 +97,6 @@ def test_junk_anywhere_in_a_status_payload_is_decided_or_refused(path, value):
         ({"usage": {"usd": NAN}}, "usage.usd"),
         ({"usage": {"usd": INFINITY}}, "usage.usd"),
         ({"status": "wait", "retry_after": -1}, "retry_after"),
-        ({"todos": [{"text": "x", "validate": "true"}]}, "todos[0].validate"),
         ({"quota": {"turns": 999}}, "quota"),
     ],
 )
@@ -112,19 +110,3 @@ def test_a_malformed_host_result_is_a_charged_failure(worker, client, result, fi
     assert field in turn["detail"]
     assert client.goal("g")["spent"] == {"turns": 1, "tokens": 0, "usd": 0}
     assert [todo["status"] for todo in client.goal("g")["todos"]] == ["open"]
-
-
-def test_a_damaged_envelope_starts_no_host_and_makes_the_goal_unhealthy(
-    worker, client, monkeypatch
-):
-    build = claim.build_turn_envelope
-    monkeypatch.setattr(
-        claim, "build_turn_envelope", lambda *args: {**build(*args), "budget": {"turns": 9}}
-    )
-    client.submit(scripted())
-
-    worker.drain()
-
-    decision = client.should_run("g")
-    assert (decision["effective_action"], asked("action")) == ("blocked_health", [])
-    assert "signature.digest" in decision["reason"]

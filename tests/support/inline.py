@@ -25,13 +25,13 @@ class InlineWorker:
 
     def step(self):
         """Tick, then answer one hint for a turn. Returns what Flower would show, or None."""
-        store, turns = self.ledger.store, self.settings.queue("turns")
+        store = self.ledger.store
         alarms.ring_due_turns(store, BEAT_STAMP)
-        raw = store.redis.rpop(f"{turns}.{self.runtime.me.site}") or store.redis.rpop(turns)
+        raw = next(filter(None, map(store.redis.rpop, alarms.queues(self.settings, "turns"))), None)
         if raw is None:
             return None
         args, kwargs, _ = json.loads(json.loads(raw)["body"])
-        return dispatch(self.runtime, *args, **kwargs)
+        return dispatch(self.runtime, args[0], **kwargs, lease="".join(args[1:]))
 
     def drain(self):
         """Answer hints until none is left."""

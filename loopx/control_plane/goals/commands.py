@@ -6,10 +6,12 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from loopx.control_plane.goals import ending
+from loopx.control_plane.goals import ending, pull_request
 from loopx.control_plane.todos import board, gates, prerequisites
+from loopx.control_plane.turn_driver import merge_queue
 from loopx.errors import NotFound, Refused
 from loopx.model import limits
+from loopx.model.budget import Usage
 from loopx.model.change import Change
 from loopx.model.goal import FROM_FILE, Archive, GoalStatus, Message, TodoStatus
 from loopx.model.spec import MonitorMode, TodoKind, TodoSpec
@@ -17,7 +19,7 @@ from loopx.model.text import one_line
 
 
 def pause(change: Change, by: str) -> None:
-    """The running turn, if there is one, finishes and settles."""
+    """Start no more turns. Those that are running finish and settle."""
     _switch(change, GoalStatus.PAUSED, "paused", by)
 
 
@@ -26,12 +28,24 @@ def resume(change: Change, by: str) -> None:
 
 
 def retry(change: Change, by: str) -> None:
-    """Clear every timer and mark, and try `accept` again."""
+    """Clear every timer and mark, and try `accept` again.
+
+    A complete goal that failed to land goes back to work, starting with a merge of its base.
+    """
     goal, state = change.goal, change.goal.state
+    if state.status is GoalStatus.COMPLETE and state.branch and (base := state.branch.unlanded):
+        ending.reopen_if_complete(change)
+        merge_queue.request_merge(change, base, "the base's new commits")
     ending.refuse_if_ended(goal)
+    if state.branch is not None and state.health is not None:
+        state.branch.synced = state.branch.tried = ""
     state.backoff = state.wait = state.health = state.veto = None
-    if state.writeback is not None:
-        state.writeback.retry_at = 0
+    state.least_allowance = Usage()
+    for entry in state.queue:
+        entry.retry_at = 0
+    for draft in state.drafts.values():
+        draft.wait = None
+    pull_request.retry(change)
     for monitor in goal.monitors:
         if monitor.errors:
             monitor.due_at = change.now
@@ -50,7 +64,7 @@ def set_quota(change: Change, fields: Mapping[str, Any], by: str) -> None:
 
 
 def add_todo(change: Change, archive: Archive, spec: TodoSpec, by: str) -> None:
-    """Adding an open todo again changes nothing. Adding a closed one again reopens it."""
+    """Add a todo. Adding an open one again changes nothing, and a closed one is reopened."""
     ending.refuse_if_cancelled(change.goal)
     known = archive.definitions.get(spec.id)
     if known is not None and (known.spec.kind, known.spec.text) != (spec.kind, spec.text):
@@ -67,7 +81,7 @@ def add_todo(change: Change, archive: Archive, spec: TodoSpec, by: str) -> None:
         if monitor is not None and monitor.mode is not MonitorMode.WAIT:
             raise Refused.at("after", f"{other} never succeeds, so nothing can come after it")
     if known is not None:
-        board.reopen(change, spec.id)
+        board.reopen(change, spec.id, archive.closures[spec.id].status)
     board.add_work(change, spec, by)
     if spec.after or known is not None:
         prerequisites.link(change, archive, change.goal.open_todos())
@@ -85,11 +99,7 @@ def close_todo(change: Change, archive: Archive, todo_id: str, status: TodoStatu
             return
         raise Refused.at("todo_id", f"{todo_id} is {closure.status} already")
     ending.refuse_if_cancelled(goal)
-    state = goal.state
-    if status is TodoStatus.DROPPED and state.writeback and state.writeback.turn.todo_id == todo_id:
-        state.writeback = None
-        goal.give_up_held_edits()
-    state.wait = None
+    goal.state.wait = None
     board.require_room_for_links(
         len(goal.waits_of(todo_id)) * len(board.waiting_for(goal, todo_id))
     )
@@ -122,5 +132,5 @@ def require_todo(goal_id: str, archive: Archive, todo_id: str, field: str = "tod
 def _switch(change: Change, status: GoalStatus, event: str, by: str) -> None:
     ending.refuse_if_ended(change.goal)
     if change.goal.state.status is not status:
-        change.goal.state.status = status
+        change.goal.state.status, change.goal.state.pause_reason = status, ""
         change.record_intervention(event, by)

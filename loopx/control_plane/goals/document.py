@@ -3,13 +3,17 @@
 from typing import Any
 
 import msgspec
+from msgspec.structs import asdict
 
+from loopx.control_plane.goals import pull_request
 from loopx.control_plane.quota import budget
 from loopx.control_plane.quota.should_run_packet import spend_document
+from loopx.control_plane.turn_driver import queue_state
 from loopx.model.budget import Limits, Pool, Waiter
 from loopx.model.goal import Archive, Definition, Gate, Goal, TodoStatus, Work
 from loopx.model.monitor import Monitor
 from loopx.model.spec import HostSpec, MonitorMode, MonitorSpec, TodoKind
+from loopx.model.turn import Entry, MergeRequest, Turn
 from loopx.model.units import Micros, Millis, exact_duration, format_time, usd
 
 Document = dict[str, Any]
@@ -41,6 +45,13 @@ def goal_document(goal: Goal, archive: Archive, now: Millis, source_hash: str) -
             "check_timeout": exact_duration(spec.check_timeout),
             "protect": list(spec.protect),
             "after": list(spec.after),
+            "accept_in": "checkout" if goal.accepts_in_checkout else "workspace",
+            "protect_existing": list(spec.protect_existing),
+            "sync": spec.sync,
+            "land": spec.land,
+            "parallel": spec.parallel,
+            "sandbox": spec.sandbox is not None and _plain(asdict(spec.sandbox)),
+            "review": spec.review and {**asdict(spec.review), "host": _host(spec.review.host)},
             "host": _host(spec.host),
             "quota": {
                 **limits_document(quota),
@@ -51,7 +62,7 @@ def goal_document(goal: Goal, archive: Archive, now: Millis, source_hash: str) -
             },
             "spent": spend_document(state.spent),
             "used": spend_document(budget.used(goal, now)),
-            "running": running_document(goal),
+            **progress_document(goal),
             "evidence": goal.journal.evidence,
             "todos": todos,
             "monitors": [todo for todo in todos if todo["kind"] == TodoKind.MONITOR],
@@ -61,19 +72,72 @@ def goal_document(goal: Goal, archive: Archive, now: Millis, source_hash: str) -
     )
     # Through JSON, so that the document is the same whether or not it has been printed.
     internal = {"state": state, "order": [work.id for work in goal.work]}
-    return {**document, "internal": msgspec.json.decode(msgspec.json.encode(internal))}
+    return {**document, "internal": _plain(internal)}
+
+
+def progress_document(goal: Goal) -> Document:
+    """What is running and queued, and what has become of the work."""
+    state, running = goal.state, [_running(turn) for turn in goal.turns]
+    return {
+        "running": running[0] if running else None,
+        "running_turns": running,
+        "queue": [*map(_request, state.requests), *(_entry(goal, entry) for entry in state.queue)],
+        "metric": _metric(goal),
+        "pull_request": pull_request.document(goal),
+        "landed": (state.branch and state.branch.landed) or None,
+        "todos_dropped": state.dropped,
+    }
 
 
 def running_document(goal: Goal) -> Document | None:
-    if (turn := goal.state.turn) is None:
-        return None
+    return _running(goal.turns[0]) if goal.turns else None
+
+
+def _running(turn: Turn) -> Document:
     return {
         "turn_key": turn.key,
         "todo_id": turn.todo_id,
         "action": (turn.chore or turn.action).value,
         "worker": turn.worker,
         "started_at": format_time(turn.started_at),
+        "slot": turn.slot,
     }
+
+
+def _entry(goal: Goal, entry: Entry) -> Document:
+    return {
+        "kind": "turn",
+        "turn_key": entry.turn.key,
+        "todo_id": entry.turn.todo_id,
+        "commit": entry.outcome.sealed and entry.outcome.sealed.commit,
+        "waits_for": queue_state.waits_for(goal, entry),
+    }
+
+
+def _request(request: MergeRequest) -> Document:
+    return {
+        "kind": request.kind.value,
+        "turn_key": request.turn_key,
+        "todo_id": request.todo_id,
+        "commit": request.commit,
+        "waits_for": "merge",
+    }
+
+
+def _metric(goal: Goal) -> Document | None:
+    spec, state = goal.spec.metric, goal.state.metric
+    if spec is None:
+        return None
+    return {
+        **_plain(asdict(spec)),
+        "baseline": state and state.baseline,
+        "best": state and state.best,
+        "scores": [asdict(score) for score in state.scores] if state else [],
+    }
+
+
+def _plain(value: object) -> Any:
+    return msgspec.json.decode(msgspec.json.encode(value))
 
 
 def limits_document(limits: Limits) -> Document:
@@ -121,7 +185,9 @@ def _command(command: str | tuple[str, ...] | None) -> str | list[str] | None:
 
 def _host(host: HostSpec) -> Document:
     prices = host.prices and {
-        name: usd_or_none(price) for name, price in msgspec.structs.asdict(host.prices).items()
+        name: usd_or_none(price)
+        for name, price in asdict(host.prices).items()
+        if price is not None or name != "cache_write"
     }
     optional = {
         "command": _command(host.command),
@@ -132,6 +198,7 @@ def _host(host: HostSpec) -> Document:
         "args": list(host.args),
         "prices": prices,
         "options": host.options,
+        "meter": host.meter,
     }
     given = {name: value for name, value in optional.items() if value}
     return {"kind": host.kind, "timeout": exact_duration(host.timeout), **given}
@@ -161,7 +228,11 @@ def _todo(definition: Definition, live: Work | Gate | Monitor | None, archive: A
             "note": closure.note,
         }
     elif isinstance(live, Gate):
-        todo |= {"cause": live.cause, "opened_at": time_or_none(live.opened_at)}
+        todo |= {
+            "cause": live.cause,
+            "blocks": live.blocks,
+            "opened_at": time_or_none(live.opened_at),
+        }
     elif isinstance(live, Monitor):
         todo |= _polling(live)
     return todo

@@ -1,14 +1,26 @@
 """How a goal ends, and how new work brings a complete one back."""
 
+from loopx.control_plane.todos import board
 from loopx.errors import Refused
 from loopx.model.change import Change, NoticeKind
-from loopx.model.goal import OBJECTIVE, Goal, GoalStatus
+from loopx.model.goal import OBJECTIVE, Goal, GoalStatus, Phase
 from loopx.model.text import one_line
+
+
+def accept(change: Change, evidence: str) -> None:
+    """Complete a goal whose work is accepted, unless that work has yet to land."""
+    goal = change.goal
+    if goal.spec.land == "merge":
+        goal.state.phase, goal.journal.evidence, goal.journal.gap = Phase.LAND, evidence, ""
+    else:
+        complete(change, evidence)
 
 
 def complete(change: Change, evidence: str) -> None:
     goal = change.goal
     _end(change, GoalStatus.COMPLETE)
+    goal.state.phase, goal.state.drafts, goal.state.requests = Phase.ACCEPT, {}, []
+    board.abandon_work(change, OBJECTIVE)  # A person can merge a pull request at any time.
     goal.state.ladders.pop(OBJECTIVE, None)
     goal.journal.evidence, goal.journal.gap, goal.journal.failure = evidence, "", None
     change.record("completed", summary="the goal is complete", detail=evidence)
@@ -29,6 +41,8 @@ def reopen_if_complete(change: Change) -> None:
     state = change.goal.state
     if state.status is GoalStatus.COMPLETE:
         state.status, state.ended_at = GoalStatus.ACTIVE, None
+        if state.branch is not None:
+            state.branch.landed = state.branch.unlanded = ""
         change.record("reopened", summary="there is more to do or to prove")
 
 

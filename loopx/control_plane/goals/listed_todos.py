@@ -41,7 +41,7 @@ def update_todos(change: Change, archive: Archive, specs: tuple[TodoSpec, ...]) 
 
 
 def _forget_rejections(change: Change, archive: Archive, left: set[str]) -> None:
-    """What has left the file must not come back with the work that was behind it."""
+    """Keep what has left the file from coming back with the work that was behind it."""
     for todo_id, closure in archive.closures.items():
         if closure.rejected and todo_id in left:
             change.archive.closures[todo_id] = replace(closure, rejected=False)
@@ -71,7 +71,7 @@ def _stays_open(change: Change, archive: Archive, spec: TodoSpec) -> bool:
     if spec.done or closure is None:
         return not spec.done
     if reopens := closure.by == FROM_FILE or _is_new_again(archive, spec, closure):
-        board.reopen(change, spec.id)
+        board.reopen(change, spec.id, closure.status)
     return reopens
 
 
@@ -84,14 +84,14 @@ def _is_new_again(archive: Archive, new: TodoSpec, closure: Closure) -> bool:
         answer = archive.closures.get(closure.gate or "")
         return new.monitor != old.monitor and not (answer and answer.status is TodoStatus.DONE)
     is_dropped_work = new.kind is TodoKind.WORK and closure.status is TodoStatus.DROPPED
-    return is_dropped_work and new.text != old.text
+    return is_dropped_work and new.text != old.text and not new.context
 
 
 def _withdraw_pointless_gates(change: Change, archive: Archive) -> None:
-    """Those of work that is no longer open, and of an expired wait that has started afresh."""
+    """Drop the gates of work that is no longer open, and of a wait that has started afresh."""
     goal = change.goal
     work = {work.id for work in goal.work}
-    pointless = {gate.id for gate in goal.gates if gate.holds and gate.holds not in work}
+    pointless = {gate.id for gate in goal.gates if gate.blocks and gate.blocks not in work}
     expiries = {archive.closures[todo_id].gate for todo_id in change.reopened}
     pointless.update(gate.id for gate in goal.gates if gate.id in expiries)
     goal.gates = [gate for gate in goal.gates if gate.id not in pointless]
@@ -100,9 +100,7 @@ def _withdraw_pointless_gates(change: Change, archive: Archive) -> None:
 
 
 def _close(change: Change, todo_id: str, status: TodoStatus) -> None:
-    change.archive.closures[todo_id] = Closure(status, change.now, FROM_FILE, unchecked=True)
-    change.goal.state.ladders.pop(todo_id, None)
-    change.goal.state.closed += 1
+    board.mark_closed(change, todo_id, Closure(status, change.now, FROM_FILE, unchecked=True))
 
 
 def _carried_over(goal: Goal, old: OpenTodo | None, spec: TodoSpec) -> OpenTodo:
@@ -120,5 +118,5 @@ def _carried_over(goal: Goal, old: OpenTodo | None, spec: TodoSpec) -> OpenTodo:
 
 
 def _subject(spec: MonitorSpec) -> tuple[object, ...]:
-    """While this stays the same, a monitor's last result is still its baseline."""
+    """What a monitor looks at. While this stays the same, its last result is its baseline."""
     return spec.command, spec.url, spec.file

@@ -11,8 +11,8 @@ from loopx.model.units import MINUTE, SECOND
 
 
 def mark_unhealthy(change: Change, obstacle: Obstacle, earlier: HealthMark | None) -> None:
-    """A worker looks again by itself, less and less often, in case it has been mended."""
-    obstacle = Obstacle(one_line(obstacle.problem, 400), one_line(obstacle.fix, 300))
+    """Stop the goal for an obstacle. A worker looks again by itself, less and less often."""
+    obstacle = Obstacle(one_line(obstacle.problem, 600), one_line(obstacle.fix, 400))
     streak = earlier.streak + 1 if earlier else 1
     recheck_at = change.now + doubling(30 * SECOND, streak)
     change.goal.state.health = HealthMark(obstacle, recheck_at, streak)

@@ -1,15 +1,15 @@
 """The last step of every transition: open what has become reachable, and set the alarm."""
 
+from loopx.control_plane.goals import metric
 from loopx.control_plane.monitors import observations
-from loopx.control_plane.quota.decision import Decision, QuotaPlan
+from loopx.control_plane.quota.decision import Cause, Decision, QuotaPlan
 from loopx.control_plane.quota.recent_runs import misses_in_a_row
 from loopx.control_plane.quota.should_run import decide
-from loopx.control_plane.quota.task_orchestration import standing_of
 from loopx.control_plane.todos import board, gates
 from loopx.model.action import Standing
 from loopx.model.change import Change, NoticeKind, Wake
 from loopx.model.fleet import Outside
-from loopx.model.goal import FROM_LOOPX, OBJECTIVE, GateCause, GoalStatus, Phase, TodoStatus
+from loopx.model.goal import FROM_LOOPX, OBJECTIVE, GateCause, Goal, GoalStatus, Phase, TodoStatus
 from loopx.model.spec import ACCEPT_GATE
 from loopx.model.text import one_line
 from loopx.model.turn import Chore, StallStep
@@ -22,6 +22,7 @@ def reconcile(change: Change) -> None:
     if goal.state.status.has_ended:
         return
     _withdraw_stale_acceptance(change)
+    metric.steer(change)
     _hand_stalls_to_a_person(change)
     # With goals in `after`, only a worker can tell that it is time to ask.
     if not goal.spec.after and _awaits_a_persons_acceptance(change):
@@ -33,19 +34,21 @@ def reconcile(change: Change) -> None:
 def schedule(change: Change, around: Outside | None = None) -> Decision:
     """Decide on the changed goal, and keep its alarm and its standing in step.
 
-    With no surroundings, a goal that only they could hold back is woken for a worker to find out.
+    With no `around`, a goal that only outside facts could block is woken for a worker to find out.
     """
     goal = change.goal
     decision = decide(QuotaPlan(goal.id, goal, change.now, around))
     set_wake(change, decision)
-    _update_standing(change, standing_of(decision))
+    _update_standing(change, decision.standing)
     _announce(change, decision)
     return decision
 
 
 def set_wake(change: Change, decision: Decision) -> None:
     goal = change.goal
-    too_large = decision.cause == "budget" or (decision.cause == "health" and not goal.state.health)
+    too_large = decision.cause is Cause.BUDGET or (
+        decision.cause is Cause.HEALTH and not goal.state.health
+    )
     if decision.plan.around is None and too_large and goal.spec.quota.pool:
         change.wake = Wake(change.now)  # The pool's cap may make a turn small enough to fit.
     else:
@@ -53,8 +56,12 @@ def set_wake(change: Change, decision: Decision) -> None:
 
 
 def mark_running(change: Change) -> None:
+    """After a claim. A goal with room for more turns is woken again at once."""
     change.wake = None
     _update_standing(change, Standing.RUNNING)
+    if (goal := change.goal).state.beside:
+        goal.state.health = None
+        set_wake(change, decide(QuotaPlan(goal.id, goal, change.now)))
 
 
 def _update_standing(change: Change, standing: Standing) -> None:
@@ -69,16 +76,20 @@ def _announce(change: Change, decision: Decision) -> None:
     state, standing = change.goal.state, change.goal.tally.standing
     if standing in _NOTICES and state.announced is not standing:
         state.announced = standing
-        change.notify(_NOTICES[standing], decision.reason, decision.blockers[0].remedy)
+        change.notify(_NOTICES[standing], decision.reason, decision.blockers[0].remedy.command)
         if standing is Standing.THROTTLED:
             change.record("throttled", summary=decision.reason)
 
 
 def _awaits_a_persons_acceptance(change: Change) -> bool:
     goal, state = change.goal, change.goal.state
-    idle = state.status is GoalStatus.ACTIVE and state.turn is None and state.writeback is None
-    ready = idle and state.phase is Phase.ACCEPT and not goal.has_open_todos
-    return ready and goal.spec.accept is None
+    ready = state.status is GoalStatus.ACTIVE and goal.is_idle and state.phase is Phase.ACCEPT
+    return ready and not goal.has_open_todos and _goes_straight_to_a_person(goal)
+
+
+def _goes_straight_to_a_person(goal: Goal) -> bool:
+    """A goal that follows its base takes in the new commits first."""
+    return goal.needs_a_persons_acceptance and not goal.spec.sync
 
 
 def _withdraw_stale_acceptance(change: Change) -> None:
@@ -86,25 +97,33 @@ def _withdraw_stale_acceptance(change: Change) -> None:
     if not goal.gates or goal.find_gate(ACCEPT_GATE) is None:
         return
     waking = any(monitor.keeps_goal_open for monitor in goal.monitors)
-    if goal.work or len(goal.gates) > 1 or waking or goal.spec.accept is not None:
+    if (
+        goal.work
+        or len(goal.gates) > 1
+        or waking
+        or goal.state.requests
+        or not goal.needs_a_persons_acceptance
+    ):
         board.close(change, ACCEPT_GATE, TodoStatus.DROPPED, FROM_LOOPX, "the goal has changed")
 
 
 def _hand_stalls_to_a_person(change: Change) -> None:
     goal = change.goal
     for todo_id, ladder in goal.state.ladders.items():
-        if ladder.next is not StallStep.PERSON or any(gate.holds == todo_id for gate in goal.gates):
+        if ladder.next is not StallStep.PERSON or any(
+            gate.blocks == todo_id for gate in goal.gates
+        ):
             continue
         if todo_id == OBJECTIVE and (goal.has_open_todos or goal.state.phase is Phase.ACCEPT):
             continue
         misses = misses_in_a_row(ladder.runs)
         how = f"{misses} turns in a row were not validated" if misses else "it is not getting done"
-        failure = goal.journal.failure
+        failure = goal.failure_of(todo_id)
         last = f" Last: {one_line(failure.about, 200)}" if failure and misses else ""
         text = f"Work on {todo_id or 'the objective'} has stalled: {how}. Try again?{last}"
-        gates.raise_gate(change, GateCause.STALL, text, holds=todo_id)
+        gates.raise_gate(change, GateCause.STALL, text, blocks=todo_id)
 
 
 def is_for_a_person(decision: Decision) -> bool:
     goal = decision.plan.goal
-    return decision.chore is Chore.ACCEPT and goal is not None and goal.spec.accept is None
+    return decision.chore is Chore.ACCEPT and goal is not None and _goes_straight_to_a_person(goal)

@@ -6,7 +6,7 @@ from msgspec.structs import asdict, replace
 from loopx.control_plane.goals import ending
 from loopx.control_plane.goals.listed_todos import update_todos
 from loopx.control_plane.todos import board, gates
-from loopx.model.budget import Quota
+from loopx.model.budget import Quota, Usage
 from loopx.model.change import Change
 from loopx.model.goal import OBJECTIVE, Archive, Goal, GoalState, Phase, Tally, TodoStatus
 from loopx.model.monitor import Monitor
@@ -23,7 +23,7 @@ def new_goal(submission: Submission, now: Millis) -> Goal:
 
 
 def submit(change: Change, archive: Archive, submission: Submission, by: str) -> None:
-    """An update keeps progress, spend, and whatever people and hosts have added since."""
+    """Fill or update the goal. Progress, spend, and what people and hosts added are kept."""
     goal, state = change.goal, change.goal.state
     fingerprint = digest(msgspec.json.encode(submission, order="sorted"), 32)
     if fingerprint == state.submitted:
@@ -48,7 +48,14 @@ def submit(change: Change, archive: Archive, submission: Submission, by: str) ->
 
 
 def _needs_new_proof(old: GoalSpec, new: GoalSpec) -> bool:
-    return new.accept not in (None, old.accept) or new.place != old.place
+    delivers_more = new.land not in ("branch", old.land) or new.metric not in (None, old.metric)
+    proves_more = new.accept_in == "checkout" != old.accept_in
+    return (
+        new.accept not in (None, old.accept)
+        or new.place != old.place
+        or delivers_more
+        or proves_more
+    )
 
 
 def _gained_work(goal: Goal, was_open: set[str]) -> bool:
@@ -63,19 +70,29 @@ def _update_spec(change: Change, submission: Submission, by: str) -> None:
     state.submitted_quota = new.quota
     state.health = state.veto = None
     if new.host != old.host:
-        state.backoff = None
-    if new.accept != old.accept:
+        state.backoff, state.least_allowance = None, Usage()
+    if (new.accept, new.accept_in) != (old.accept, old.accept_in):
         gates.try_accept_again(change, by)
         if state.phase is Phase.ACCEPT:
             state.ladders.pop(OBJECTIVE, None)
     if new.objective != old.objective and goal.find_gate(ACCEPT_GATE):
         board.close(change, ACCEPT_GATE, TodoStatus.DROPPED, by, "the objective has changed")
+    if _measure(new) != _measure(old):
+        state.metric = None
+    if new.land != old.land and state.phase in (Phase.LAND, Phase.DELIVERED):
+        state.phase = Phase.ACCEPT
     if new.place != old.place:
-        state.folder = state.writeback = state.last_published = None
+        state.folder = state.last_published = state.branch = state.metric = None
+        state.queue, state.requests, state.drafts = [], [], {}
         goal.give_up_held_edits()
 
 
+def _measure(spec: GoalSpec) -> object:
+    """What the metric's scores mean. If it changes, they start again from a new baseline."""
+    return spec.metric and (spec.metric.command, spec.metric.better)
+
+
 def _merged(current: Quota, before: Quota, after: Quota) -> Quota:
-    """Only the limits that the file has changed override what `quota set` did."""
+    """Apply just the limits that the file has changed, so that `quota set` is not undone."""
     edited = {name: new for name, new in asdict(after).items() if new != getattr(before, name)}
     return replace(current, **edited)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
+from loopx.model.action import Action
 from loopx.model.budget import Allowance, Charge, Limits, Pool, Quota, Spend, Usage
 from loopx.model.goal import Goal
 from loopx.model.units import Millis, format_usd
@@ -53,19 +54,34 @@ def used(goal: Goal, now: Millis) -> Spend:
     return sum((Spend(c.turns, c.tokens, c.micros) for c in _in_window(goal, now)), Spend())
 
 
+def reserved(goal: Goal) -> Spend:
+    """What the goal's running turns may still be charged."""
+    paid = (turn for turn in goal.turns if turn.chore is None and turn.action is not Action.REPLY)
+    return sum((turn.reservation for turn in paid), Spend())
+
+
 def goal_shortfalls(goal: Goal, caps: Allowance, now: Millis) -> Iterator[Shortfall]:
-    spend = used(goal, now)
+    spend, running = used(goal, now), reserved(goal)
     for dimension in DIMENSIONS:
         limit = scaled_limit(goal.spec.quota, dimension)
         if limit is None:
             continue
-        # With no cap, the last turn's cost is the best guess at the next one's.
-        guess = min(getattr(goal.state.last_usage, dimension, 1), limit)
-        needed = max(getattr(caps, dimension, None) or guess, 1)
-        taken = getattr(spend, dimension)
+        needed, taken = _needed(goal, caps, dimension, limit), getattr(spend, dimension)
         if taken + needed > limit:
             lifts_at = _frees_at(goal, dimension, taken + needed - limit, now)
             yield Shortfall(dimension, limit, taken, needed, lifts_at)
+        elif (promised := taken + getattr(running, dimension)) + needed > limit:
+            yield Shortfall(dimension, limit, promised, needed, only_reserved=True)
+
+
+def _needed(goal: Goal, caps: Allowance, dimension: str, limit: int) -> int:
+    """With no cap, the last turn's cost is the best guess at the next one's."""
+    guess: int = min(getattr(goal.state.last_usage, dimension, 1), limit)
+    return max(
+        getattr(caps, dimension, None) or guess,
+        getattr(goal.state.least_allowance, dimension, 1),
+        1,
+    )
 
 
 def pool_shortfalls(pool: Pool, wanted: Spend) -> Iterator[Shortfall]:
@@ -91,14 +107,19 @@ def reply_shortfall(goal: Goal, now: Millis) -> Shortfall | None:
     return Shortfall("replies", quota.replies, taken, 1, lifts_at)
 
 
-def allowance(goal: Goal, caps: Allowance, now: Millis) -> Allowance:
-    """The per-turn cap, or else all that the goal has left."""
-    spend = used(goal, now)
+def allowance(goal: Goal, caps: Allowance, now: Millis, sharers: int = 1) -> Allowance:
+    """The per-turn cap, or else this turn's share of what the goal has left."""
+    taken = used(goal, now) + reserved(goal)
+    if (turns := scaled_limit(goal.spec.quota, "turns")) is not None:
+        sharers = max(min(sharers, turns - taken.turns), 1)
 
     def of(dimension: str) -> int | None:
         cap: int | None = getattr(caps, dimension)
         limit = scaled_limit(goal.spec.quota, dimension)
-        return cap if cap is not None or limit is None else limit - getattr(spend, dimension)
+        if cap is not None or limit is None:
+            return cap
+        left: int = limit - getattr(taken, dimension)
+        return min(max(left // sharers, _needed(goal, caps, dimension, limit)), left)
 
     return Allowance(of("tokens"), of("micros"))
 

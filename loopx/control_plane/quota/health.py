@@ -1,12 +1,11 @@
-"""Blockers that last until someone mends the goal or its surroundings."""
+"""Blockers that last until someone mends the goal or what it needs."""
 
 from collections.abc import Iterator
 
-from loopx.control_plane.quota import budget
-from loopx.control_plane.quota.decision import Blocker
+from loopx.control_plane.quota import budget, remedies
+from loopx.control_plane.quota.decision import Blocker, Cause
+from loopx.control_plane.quota.remedies import Remedy
 from loopx.control_plane.quota.should_run_prepare import _QuotaDecisionPreparation
-from loopx.control_plane.quota.throttle import flag_for
-from loopx.model.action import Action
 from loopx.model.change import WORKERS_TOPIC, Wake, goal_topic, pool_limits_topic
 from loopx.model.goal import GoalStatus
 from loopx.model.host import Obstacle
@@ -22,14 +21,14 @@ def unhealthy(facts: _QuotaDecisionPreparation) -> Iterator[Blocker]:
         yield from _broken_dependencies(facts)
 
 
-def _blocker(reason: str, remedy: str, wake: Wake) -> Blocker:
-    return Blocker("health", Action.UNHEALTHY, "blocked", reason, remedy, wake=wake)
+def _blocker(reason: str, remedy: Remedy, wake: Wake) -> Blocker:
+    return Blocker(Cause.HEALTH, reason, remedy, wake=wake)
 
 
 def _obstacles(facts: _QuotaDecisionPreparation) -> Iterator[Blocker]:
     def of(obstacle: Obstacle, wake: Wake) -> Blocker:
         reason = f"{obstacle.problem.rstrip('.')}. {obstacle.fix}"
-        return _blocker(reason, f"loopx goal retry {facts.goal.id}", wake)
+        return _blocker(reason, remedies.on_goal("retry", facts.goal.id), wake)
 
     if facts.goal.state.turn is not None:
         return  # That turn is finding out whether it has been mended.
@@ -51,13 +50,13 @@ def _caps_that_cannot_fit(facts: _QuotaDecisionPreparation) -> Iterator[Blocker]
         if limit is not None and cap > limit:
             yield _blocker(
                 f"{capped} the goal's {budget.amount(dimension, limit)}",
-                f"loopx quota set {goal.id} {flag_for(dimension, cap, goal.spec.quota.compute)}",
+                remedies.set_quota(goal.id, {dimension: cap}, goal.spec.quota.compute),
                 wake,
             )
         if pool and (shared := getattr(pool.limits, dimension)) is not None and cap > shared:
             yield _blocker(
                 f"{capped} the {budget.amount(dimension, shared)} of pool {pool.name}",
-                f"loopx pool set {pool.name} {flag_for(dimension, cap)}",
+                remedies.set_pool(pool.name, {dimension: cap}),
                 wake,
             )
 
@@ -69,17 +68,17 @@ def _unusable_pool(facts: _QuotaDecisionPreparation) -> Iterator[Blocker]:
     wake = Wake(topics=(pool_limits_topic(name),))
     if facts.pool is None:
         yield _blocker(
-            f"the pool {name} does not exist", f"loopx pool set {name} --turns 100", wake
+            f"the pool {name} does not exist", remedies.set_pool(name, {"turns": 100}), wake
         )
         return
     for dimension, suggestion in _SUGGESTED_CAPS.items():
         limit = getattr(facts.pool.limits, dimension)
         if limit is not None and getattr(facts.caps, dimension) is None:
-            flag = flag_for(dimension, max(min(suggestion, limit // 10), 1))
+            cap = max(min(suggestion, limit // 10), 1)
             yield _blocker(
                 f"pool {name} is limited to {budget.amount(dimension, limit)}, "
                 "so each turn needs a cap to reserve",
-                f"loopx pool set {name} --turn-{flag.removeprefix('--')}",
+                remedies.set_pool(name, {f"turn_{dimension}": cap}),
                 wake,
             )
 
@@ -93,12 +92,12 @@ def _broken_dependencies(facts: _QuotaDecisionPreparation) -> Iterator[Blocker]:
         wake = Wake(topics=(goal_topic(other),))
         if status is None:
             reason = f"it comes after the goal {other}, which does not exist. Add that goal"
-            yield _blocker(reason, f"loopx goal add {other}.toml", wake)
+            yield _blocker(reason, Remedy(f"loopx goal add {other}.toml"), wake)
         elif status is GoalStatus.CANCELLED:
             reason = f"it comes after the goal {other}, which was cancelled. {resubmit}"
-            yield _blocker(reason, f"loopx goal add {goal.id}.toml", wake)
+            yield _blocker(reason, Remedy(f"loopx goal add {goal.id}.toml"), wake)
     if cycle := facts.around.cycle:
         shown = cycle if len(cycle) <= 6 else (*cycle[:3], "…", *cycle[-2:])
         reason = f"goals wait for each other: {' → '.join(shown)}. Take one link out of `after`"
         wake = Wake(topics=tuple(map(goal_topic, sorted({*goal.spec.after, *cycle}))))
-        yield _blocker(reason, f"loopx goal add {cycle[0]}.toml", wake)
+        yield _blocker(reason, Remedy(f"loopx goal add {cycle[0]}.toml"), wake)

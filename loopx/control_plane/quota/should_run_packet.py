@@ -3,12 +3,10 @@
 from typing import Any
 
 from loopx.control_plane.quota import budget
-from loopx.control_plane.quota.decision import Blocker, Decision
+from loopx.control_plane.quota.decision import Blocker, Cause, Decision
 from loopx.control_plane.quota.goal_boundary import goal_boundary
 from loopx.control_plane.quota.recent_runs import recent_runs
-from loopx.control_plane.quota.task_orchestration import standing_of
 from loopx.control_plane.scheduler.monitor_todo import is_due
-from loopx.control_plane.turn_driver.driver import route_for
 from loopx.model.action import Action
 from loopx.model.budget import Allowance, Spend
 from loopx.model.goal import Goal
@@ -20,6 +18,7 @@ _LANES = {
     Action.PROJECTION_REPAIR: "repair",
     Action.REPLAN: "replan",
     Action.RUN: "work",
+    Action.REVIEW: "review",
 }
 _HEARTBEAT_MODES: dict[str, str] = {
     Action.MONITOR_QUIET: "monitor_quiet_until_material_transition",
@@ -42,9 +41,9 @@ def _build_quota_should_run_payload(
         "should_run": decision.should_run,
         "reason": decision.reason,
         "state": decision.state,
-        "standing": standing_of(decision).value,
+        "standing": decision.standing.value,
         "effective_action": action,
-        "route": route_for(action, decision.should_run, decision.cause).value,
+        "route": decision.route.value,
         "selected_todo_id": decision.lane.todo_id if decision.lane else None,
         "signature": signature_of(decision),
         "blockers": blockers,
@@ -62,7 +61,7 @@ def _build_quota_should_run_payload(
 
 
 def signature_of(decision: Decision) -> dict[str, str]:
-    return {"source_hash": decision.plan.source_hash, "gate_id": decision.cause}
+    return {"source_hash": decision.plan.source_hash, "gate_id": str(decision.cause or "default")}
 
 
 def budget_of(decision: Decision) -> dict[str, Any]:
@@ -81,7 +80,7 @@ def spend_document(spend: Spend) -> dict[str, Any]:
 
 def selected_todo_projection(decision: Decision, goal: Goal) -> dict[str, Any]:
     """The todo that the guard is on. While a turn runs, no change of priority can move it."""
-    turn, lane = goal.state.turn, decision.lane
+    turn, lane = next(iter(goal.turns), None), decision.lane
     boundary = goal_boundary(goal)
     return {
         "todo_id": turn.todo_id if turn else lane.todo_id if lane else None,
@@ -97,9 +96,9 @@ def selected_todo_projection(decision: Decision, goal: Goal) -> dict[str, Any]:
 def _contracts(decision: Decision, goal: Goal) -> dict[str, Any]:
     lane, now = decision.lane, decision.plan.now
     name = _LANES[lane.action] if lane else None
-    monitoring = decision.cause in ("monitor", "monitor_debt")
+    monitoring = decision.cause in (Cause.MONITOR, Cause.MONITOR_DEBT)
     return {
-        "goal_health_ok": all(blocker.cause != "health" for blocker in decision.blockers),
+        "goal_health_ok": all(blocker.cause is not Cause.HEALTH for blocker in decision.blockers),
         "normal_delivery_allowed": name == "work",
         "recovery_allowed": name in ("repair", "replan"),
         "self_repair_allowed": name == "repair",
@@ -119,6 +118,10 @@ def _contracts(decision: Decision, goal: Goal) -> dict[str, Any]:
             "pool": goal.spec.quota.pool,
         },
         "selected_todo": selected_todo_projection(decision, goal),
+        "notes": [
+            *goal.journal.denials,
+            *filter(None, [goal.state.branch and goal.state.branch.note]),
+        ],
     }
 
 
@@ -176,12 +179,14 @@ def _scheduler_detail(decision: Decision) -> dict[str, Any]:
 
 
 def blocker_document(blocker: Blocker) -> dict[str, Any]:
+    remedy = blocker.remedy
     return {
-        "cause": blocker.cause,
-        "action": str(blocker.action),
+        "cause": blocker.cause.value,
+        "action": blocker.action,
         "state": blocker.state,
         "reason": blocker.reason,
-        "remedy": blocker.remedy,
+        "remedy": remedy.command,
+        "remedy_action": remedy.action and {"name": remedy.action, "arguments": remedy.arguments},
         "lifts_at": _time(blocker.lifts_at),
         "lifts_when": blocker.lifts_when or None,
         "rechecked_at": _time(blocker.wake.at) if blocker.lifts_at is None else None,

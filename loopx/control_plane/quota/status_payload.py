@@ -17,7 +17,15 @@ from loopx.model.budget import Charge, Limits, Pool, Quota, Spend, Waiter
 from loopx.model.fleet import Outside
 from loopx.model.goal import Gate, Goal, GoalState, GoalStatus, Phase, TodoStatus, Work
 from loopx.model.monitor import Monitor
-from loopx.model.spec import GoalSpec, MonitorMode, MonitorSpec, TodoKind
+from loopx.model.spec import (
+    GoalSpec,
+    HostSpec,
+    MetricSpec,
+    MonitorMode,
+    MonitorSpec,
+    ReviewSpec,
+    TodoKind,
+)
 from loopx.model.text import id_for_text, one_line
 
 T = TypeVar("T")
@@ -69,6 +77,11 @@ def _goal(entry: schema.GoalEntry, place: str, now: units.Millis) -> Goal:
         accept=None if entry.accept == "human" else entry.accept,
         protect=entry.protect,
         after=entry.after,
+        parallel=entry.parallel,
+        land=entry.land,
+        # A decision asks only whether the goal has these two.
+        review=ReviewSpec(HostSpec()) if entry.review else None,
+        metric=MetricSpec("", "lower") if entry.metric else None,
     )
     spent = _spend(entry.spent, f"{place}.spent")
     if entry.internal is not None:
@@ -97,7 +110,9 @@ def _add_todos(goal: Goal, entry: schema.GoalEntry, place: str) -> None:
         waits = tuple([other for other in after if other in open_ids])
         priority = 2 if todo.priority == 2 else _priority(todo.priority, at)
         if todo.kind is TodoKind.GATE:
-            goal.gates.append(Gate(todo_id, todo.cause, one_line(todo.text, 200), waits))
+            goal.gates.append(
+                Gate(todo_id, todo.cause, one_line(todo.text, 200), waits, todo.blocks)
+            )
         elif todo.kind is TodoKind.MONITOR:
             goal.monitors.append(_monitor(todo_id, todo, priority, waits, at))
         else:

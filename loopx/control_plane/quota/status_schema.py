@@ -64,6 +64,7 @@ class TodoEntry(Struct):
     needs: tuple[str, ...] = ()
     fallback: str | None = None
     cause: GateCause = GateCause.PLANNED
+    blocks: str | None = None
     command: Command | None = None
     url: str | None = None
     file: str | None = None
@@ -92,6 +93,10 @@ class GoalEntry(Struct):
     accept: Command | None = None
     protect: tuple[str, ...] = ()
     after: tuple[str, ...] = ()
+    parallel: Annotated[int, Meta(ge=1)] = 1
+    land: Literal["branch", "merge", "pr"] = "branch"
+    review: dict[str, Any] | None = None
+    metric: dict[str, Any] | None = None
     quota: QuotaEntry = QuotaEntry()
     spent: SpendEntry = SpendEntry()
     todos: list[TodoEntry] = []

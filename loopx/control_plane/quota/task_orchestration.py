@@ -1,44 +1,27 @@
-"""Joins a decision to the scheduler: when to look at the goal again, and where it stands."""
+"""Joins a decision to the scheduler: when to look at the goal again."""
 
 from msgspec.structs import replace
 
-from loopx.control_plane.quota.decision import Blocker, Decision
+from loopx.control_plane.quota.decision import Blocker, Cause, Decision
 from loopx.model.action import Standing
 from loopx.model.change import Wake
-from loopx.model.goal import GoalStatus
 from loopx.model.units import Millis
 
-_STANDINGS = {
-    "pause": Standing.PAUSED,
-    "health": Standing.UNHEALTHY,
-    "budget": Standing.THROTTLED,
-    "pool": Standing.THROTTLED,
-    "gate": Standing.GATED,
-    "provider": Standing.BLOCKED,
-    "capability": Standing.BLOCKED,
-}
+_BLOCK_ONE_TODO = (Cause.RUNNING, Cause.MERGE, Cause.BACKOFF, Cause.GATE, Cause.CAPABILITY)
+"""While one of these decides, the end of another can let a different todo run."""
 
 
-def next_look(
-    now: Millis, blockers: tuple[Blocker, ...] = (), reply_at: Millis | None = None
-) -> Wake:
-    """Only the deciding blocker is waited for: until it lifts, the others make no difference."""
-    if not blockers or blockers[0].chore is not None:
+def next_look(now: Millis, blockers: tuple[Blocker, ...], reply_at: Millis | None) -> Wake:
+    """Wait for the deciding blocker: until it lifts, most others make no difference."""
+    if blockers[0].chore is not None:
         return Wake(now)
-    wake = blockers[0].wake
-    if blockers[0].cause == "gate":  # The exception: it holds only while no other todo can run.
-        wake = next((each.wake for each in blockers if each.cause == "capability"), wake)
-    return wake if reply_at is None else replace(wake, at=min(reply_at, wake.at or reply_at))
+    wake, moments = blockers[0].wake, [reply_at, blockers[0].wake.at]
+    if blockers[0].cause in _BLOCK_ONE_TODO:
+        for other in (each for each in blockers[1:] if each.cause in _BLOCK_ONE_TODO):
+            wake = replace(wake, topics=wake.topics or other.wake.topics)
+            moments.append(other.wake.at)
+    return replace(wake, at=min((at for at in moments if at is not None), default=None))
 
 
 def standing_of(decision: Decision) -> Standing:
-    goal = decision.plan.goal
-    if goal is None:
-        return Standing.BLOCKED
-    if goal.state.status.has_ended:
-        return Standing.COMPLETE if goal.state.status is GoalStatus.COMPLETE else Standing.CANCELLED
-    if goal.state.turn is not None:
-        return Standing.RUNNING
-    if decision.should_run or decision.chore is not None:
-        return Standing.READY
-    return _STANDINGS.get(decision.cause, Standing.WAITING)
+    return decision.standing

@@ -1,19 +1,19 @@
 """Blockers for a budget that has no room, each with the raise that makes room."""
 
-import math
 from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from loopx.control_plane.quota import budget
+from loopx.control_plane.quota import budget, remedies
 from loopx.control_plane.quota.blockers import waiting_for_goals
-from loopx.control_plane.quota.decision import Blocker
+from loopx.control_plane.quota.decision import Blocker, Cause
 from loopx.control_plane.quota.should_run_prepare import _QuotaDecisionPreparation
-from loopx.model.action import Action
 from loopx.model.budget import Pool, Spend
 from loopx.model.change import Wake, pool_limits_topic, pool_room_topic, pool_spent_topic
 from loopx.model.goal import Goal
-from loopx.model.units import LARGEST, Millis, format_duration, format_usd
+from loopx.model.units import Millis, format_duration, format_usd
+
+_GIVES_BACK = "a running turn gives back what it reserved and did not use"
 
 
 def throttled(facts: _QuotaDecisionPreparation) -> Iterator[Blocker]:
@@ -21,6 +21,7 @@ def throttled(facts: _QuotaDecisionPreparation) -> Iterator[Blocker]:
         return
     if short := list(budget.goal_shortfalls(facts.goal, facts.caps, facts.now)):
         yield _own_budget(facts, short)
+    yield from _caps_below_one_request(facts)
     if facts.pool is not None:
         wanted = Spend(1, facts.caps.tokens or 0, facts.caps.micros or 0)
         if short := list(budget.pool_shortfalls(facts.pool, wanted)):
@@ -35,62 +36,64 @@ def throttled(facts: _QuotaDecisionPreparation) -> Iterator[Blocker]:
             yield blocker
 
 
-def flag_for(dimension: str, limit: int, compute: float = 1.0) -> str:
-    """The command-line flag that gives this limit, once `compute` has scaled it."""
-    unscaled = math.ceil(min(limit / compute, LARGEST))
-    if dimension == "micros":
-        return f"--usd {format_usd(unscaled).lstrip('$').replace(',', '')}"
-    return f"--{dimension} {unscaled}"
+def _caps_below_one_request(facts: _QuotaDecisionPreparation) -> Iterator[Blocker]:
+    goal, pool = facts.goal, facts.pool
+    for dimension in ("tokens", "micros"):
+        cap, least = getattr(facts.caps, dimension), getattr(goal.state.least_allowance, dimension)
+        if cap is not None and cap < least:
+            raised = {f"turn_{dimension}": least * 2}
+            is_own = pool is None or getattr(goal.spec.quota, f"turn_{dimension}") == cap
+            yield Blocker(
+                Cause.BUDGET,
+                f"a turn is capped at {budget.amount(dimension, cap)}, and the host's next request "
+                f"needs {budget.amount(dimension, least)}",
+                remedies.set_quota(goal.id, raised)
+                if is_own or not pool
+                else remedies.set_pool(pool.name, raised),
+                wake=Wake(topics=(pool_limits_topic(pool.name),) if pool else ()),
+            )
 
 
 def _own_budget(facts: _QuotaDecisionPreparation, short: list[budget.Shortfall]) -> Blocker:
-    quota = facts.goal.spec.quota
-    flags = " ".join(
-        flag_for(each.dimension, _raised(each, _next_cost(facts, each.dimension)), quota.compute)
-        for each in short
-    )
-    lifts_at = _latest(short)
+    quota, spent = facts.goal.spec.quota, [each for each in short if not each.only_reserved]
+    limits = {each.dimension: _raised(each, _next_cost(facts, each.dimension)) for each in short}
+    lifts_at = _latest(spent)
     # The pool's cap is the size of the next turn, so a change to it can make room here too.
     topics = (pool_limits_topic(quota.pool),) if quota.pool else ()
     return Blocker(
-        "budget",
-        Action.THROTTLED,
-        "paused",
+        Cause.BUDGET if spent else Cause.BUDGET_RESERVED,
         f"the budget has no room for a turn: {_describe(short, quota.window)}",
-        f"loopx quota set {facts.goal.id} {flags}",
+        remedies.set_quota(facts.goal.id, limits, quota.compute),
         lifts_at,
-        wake=Wake(lifts_at, topics),
+        "" if spent else _GIVES_BACK,
+        Wake(lifts_at, topics),
     )
 
 
 def _shared_budget(pool: Pool, wanted: Spend, short: list[budget.Shortfall]) -> Blocker:
     spent = [each for each in short if not each.only_reserved]
-    flags = " ".join(flag_for(each.dimension, _raised(each)) for each in short)
     topics = (pool_room_topic(pool.name), pool_limits_topic(pool.name))
     return Blocker(
-        "pool" if spent else "pool_reserved",
-        Action.THROTTLED,
-        "paused",
+        Cause.POOL if spent else Cause.POOL_RESERVED,
         f"pool {pool.name} has no room for a turn: {_describe(short, pool.limits.window)}",
-        f"loopx pool set {pool.name} {flags}",
+        remedies.set_pool(pool.name, {each.dimension: _raised(each) for each in short}),
         _latest(spent),
-        "" if spent else "a running turn gives back what it reserved and did not use",
+        "" if spent else _GIVES_BACK,
         Wake(None, topics if spent else (*topics, pool_spent_topic(pool.name)), wanted),
     )
 
 
 def _behind_another_goal(goal: Goal, pool: Pool, wanted: Spend) -> Iterator[Blocker]:
     first = pool.first_in_line
-    if first is None or (first.served_at, first.goal_id) >= (goal.state.served_at, goal.id):
+    if first is None or first.goal_id == goal.id:
+        return
+    if (first.served_at, first.goal_id) > (goal.state.served_at, goal.id):
         return
     if short := list(budget.pool_shortfalls(pool, first.wants + wanted)):
-        flags = " ".join(flag_for(each.dimension, _raised(each)) for each in short)
         yield Blocker(
-            "pool_queue",
-            Action.THROTTLED,
-            "paused",
+            Cause.POOL_QUEUE,
             f"pool {pool.name} is keeping its room for {first.goal_id}, which has waited longer",
-            f"loopx pool set {pool.name} {flags}",
+            remedies.set_pool(pool.name, {each.dimension: _raised(each) for each in short}),
             lifts_when="that goal has had its turn",
             wake=Wake(None, (pool_room_topic(pool.name), pool_limits_topic(pool.name)), wanted),
         )

@@ -7,9 +7,14 @@ import sys
 logger = logging.getLogger("loopx.quota")
 
 
+def is_tracing() -> bool:
+    asked = os.environ.get("LOOPX_LOG_LEVEL", "").strip().lower() == "debug"
+    return asked or logger.isEnabledFor(logging.DEBUG)
+
+
 def trace(message: str, *args: object) -> None:
-    """LOOPX_LOG_LEVEL=debug also works in a script that has not set up logging."""
+    """Log a line. LOOPX_LOG_LEVEL=debug also works in a script that has not set up logging."""
     if logger.isEnabledFor(logging.DEBUG):
         logger.debug(message, *args)
-    elif os.environ.get("LOOPX_LOG_LEVEL", "").strip().lower() == "debug":
+    elif is_tracing():
         print(message % args, file=sys.stderr)

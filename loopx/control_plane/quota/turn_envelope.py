@@ -3,6 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
+import msgspec
+from msgspec import Struct
+
 from loopx.control_plane.quota.effect_program import (
     QuotaDecision,
     interpret_quota_should_run_packet,
@@ -33,36 +36,87 @@ _DISPOSITIONS = {
 }
 
 
+class Disposition(Struct, frozen=True):
+    """What the loop does with an envelope."""
+
+    disposition: str
+    route: LoopXTurnRoute
+    spends_quota: bool
+    reason: str
+
+
+class Envelope(Struct, frozen=True):
+    """A decision, bound to one turn and to the state of the goal that it was made on."""
+
+    turn_key: str
+    todo_id: str | None
+    action: str
+    should_run: bool
+    route: LoopXTurnRoute
+    source_hash: str
+    gate_id: str
+    budget: Mapping[str, Any]
+
+    def dispose(self, receipt: TurnReceipt, ledger_hash: str | None) -> Disposition:
+        """Say whether this envelope lets that turn go ahead, on the goal as it is now."""
+        if self.turn_key != receipt.turn_key:
+            return _refusal("contract_error", "turn_key: differs from the receipt's")
+        if receipt.selected_todo_id not in (None, self.todo_id):
+            return _refusal("contract_error", "selected_todo_id: differs from the receipt's")
+        if receipt.result_kind is not None:
+            return _refusal("settled", "turn_key: this turn has settled, and never runs again")
+        if ledger_hash not in (None, self.source_hash):
+            return _refusal(
+                "stale", "signature.source_hash: is stale, as the goal has changed since"
+            )
+        ended = self.route is LoopXTurnRoute.WAIT and self.action == Action.TERMINAL
+        reason = f"the envelope is sound, and its action is {self.action}"
+        name = "terminate" if ended else _DISPOSITIONS[self.route]
+        return Disposition(name, self.route, self.should_run, reason)
+
+    def document(self) -> dict[str, Any]:
+        """Write it as signed JSON, for use outside this process."""
+        fields = {
+            "schema_version": SCHEMA_VERSION,
+            "action": self.action,
+            "effective_action": self.action,
+            "should_run": self.should_run,
+            "turn_key": self.turn_key,
+            "selected_todo_id": self.todo_id,
+            "budget": dict(self.budget),
+            "quiet_noop_allowed": self.route is LoopXTurnRoute.WAIT,
+            "user_action_required": self.route is LoopXTurnRoute.USER_ACTION_REQUIRED,
+            "repair_required": self.route is LoopXTurnRoute.REPAIR_REQUIRED,
+            "replan_required": self.route is LoopXTurnRoute.REPLAN_REQUIRED,
+        }
+        signature = quota_action_signature_document(fields, self.source_hash, self.gate_id)
+        return {**fields, "signature": signature}
+
+
 def build_turn_envelope(
     quota_decision: QuotaDecision | Mapping[str, Any],
     turn_key: str,
     selected_todo_id: str | None = None,
 ) -> dict[str, Any]:
     """Sign a decision for one turn. With no `selected_todo_id`, the decision's own is used."""
-    if not isinstance(quota_decision, QuotaDecision):
-        quota_decision = interpret_quota_should_run_packet(quota_decision)
+    packet = quota_decision
+    if not isinstance(packet, QuotaDecision):
+        packet = interpret_quota_should_run_packet(packet)
     if not isinstance(turn_key, str) or not turn_key:
         raise ContractError.at("turn_key", "must be text: the key of the turn's receipt")
     if not isinstance(selected_todo_id, str | None):
         raise ContractError.at("selected_todo_id", "must be text or None")
-    action, should_run = quota_decision.effective_action, quota_decision.should_run
-    signed = quota_decision.signature
-    route = route_for(action, should_run, signed["gate_id"])
-    envelope = {
-        "schema_version": SCHEMA_VERSION,
-        "action": action,
-        "effective_action": action,
-        "should_run": should_run,
-        "turn_key": turn_key,
-        "selected_todo_id": selected_todo_id or quota_decision.selected_todo_id,
-        "budget": dict(quota_decision.budget or {"turns": int(should_run)}),
-        "quiet_noop_allowed": route is LoopXTurnRoute.WAIT,
-        "user_action_required": route is LoopXTurnRoute.USER_ACTION_REQUIRED,
-        "repair_required": route is LoopXTurnRoute.REPAIR_REQUIRED,
-        "replan_required": route is LoopXTurnRoute.REPLAN_REQUIRED,
-    }
-    signature = quota_action_signature_document(envelope, signed["source_hash"], signed["gate_id"])
-    return {**envelope, "signature": signature}
+    action, should_run, signed = packet.effective_action, packet.should_run, packet.signature
+    return Envelope(
+        turn_key,
+        selected_todo_id or packet.selected_todo_id,
+        action,
+        should_run,
+        route_for(action, should_run, signed["gate_id"]),
+        signed["source_hash"],
+        signed["gate_id"],
+        packet.budget or {"turns": int(should_run)},
+    ).document()
 
 
 def decide_loop_disposition(
@@ -74,37 +128,35 @@ def decide_loop_disposition(
     """
     if not isinstance(turn_receipt, TurnReceipt):
         raise ContractError.at("turn_receipt", "must be a TurnReceipt")
-    disposition = _disposition(turn_receipt, quota_decision, ledger_hash)
-    trace("decide_loop_disposition: turn %s: %s", turn_receipt.turn_key, disposition)
-    return disposition
+    read = _read(quota_decision)
+    found = read.dispose(turn_receipt, ledger_hash) if isinstance(read, Envelope) else read
+    return traced(turn_receipt, found)
 
 
-def _disposition(
-    receipt: TurnReceipt, envelope: Mapping[str, Any], ledger_hash: str | None
-) -> dict[str, Any]:
-    route = _typed_route(envelope)
-    if route is LoopXTurnRoute.CONTRACT_ERROR:
-        return _refusal("contract_error", str(ContractError.of(envelope_mistakes(envelope))))
+def traced(receipt: TurnReceipt, disposition: Disposition) -> dict[str, Any]:
+    """Write a disposition as JSON, and to the debug log."""
+    document: dict[str, Any] = msgspec.to_builtins(disposition)
+    trace("decide_loop_disposition: turn %s: %s", receipt.turn_key, document)
+    return document
+
+
+def _read(given: Mapping[str, Any]) -> Envelope | Disposition:
+    if (route := _typed_route(given)) is LoopXTurnRoute.CONTRACT_ERROR:
+        return _refusal("contract_error", str(ContractError.of(envelope_mistakes(given))))
     for name in ("signature", "budget"):
-        if name not in envelope:
+        if name not in given:
             return _refusal("contract_error", f"{name}: is missing. Use build_turn_envelope")
-    if envelope.get("turn_key") != receipt.turn_key:
-        return _refusal("contract_error", "turn_key: differs from the receipt's")
-    if receipt.selected_todo_id not in (None, envelope.get("selected_todo_id")):
-        return _refusal("contract_error", "selected_todo_id: differs from the receipt's")
-    if receipt.result_kind is not None:
-        return _refusal("settled", "turn_key: this turn has settled, and never runs again")
-    if ledger_hash not in (None, envelope["signature"]["source_hash"]):
-        return _refusal("stale", "signature.source_hash: is stale, as the goal has changed since")
-    ended = route is LoopXTurnRoute.WAIT and envelope["action"] == Action.TERMINAL
-    return {
-        "disposition": "terminate" if ended else _DISPOSITIONS[route],
-        "route": route.value,
-        "spends_quota": envelope["should_run"],
-        "reason": f"the envelope is sound, and its action is {envelope['action']}",
-    }
+    return Envelope(
+        given.get("turn_key", ""),
+        given.get("selected_todo_id"),
+        given["action"],
+        given["should_run"],
+        route,
+        given["signature"]["source_hash"],
+        given["signature"]["gate_id"],
+        given["budget"],
+    )
 
 
-def _refusal(disposition: str, reason: str) -> dict[str, Any]:
-    route = LoopXTurnRoute.CONTRACT_ERROR.value
-    return {"disposition": disposition, "route": route, "spends_quota": False, "reason": reason}
+def _refusal(disposition: str, reason: str) -> Disposition:
+    return Disposition(disposition, LoopXTurnRoute.CONTRACT_ERROR, False, reason)

@@ -3,13 +3,14 @@
 from bisect import insort_right
 
 import msgspec
+from msgspec.structs import replace
 
 from loopx.errors import Refused
 from loopx.model import limits
 from loopx.model.change import Change
 from loopx.model.goal import Closure, Definition, Gate, Goal, OpenTodo, Phase, TodoStatus, Work
 from loopx.model.monitor import Monitor
-from loopx.model.spec import TodoKind, TodoSpec
+from loopx.model.spec import ACCEPT_GATE, TodoKind, TodoSpec
 from loopx.model.text import digest, one_line
 
 ADDED_LATER = 1_000_000
@@ -34,14 +35,14 @@ def has_room(goal: Goal) -> bool:
 
 
 def require_room_for_links(links: int) -> None:
-    """Closing a todo that is between many others links each of them to each."""
+    """Refuse as many links as closing a todo between two large groups would make."""
     if links > limits.LINKS:
         problem = f"todos would wait for each other in over {limits.LINKS:,} ways"
         raise Refused.at("after", f"{problem}. Keep a todo open between the groups")
 
 
-def add_work(change: Change, spec: TodoSpec, by: str, *, before: Work | None = None) -> None:
-    """One that has an `after` waits for nothing until `prerequisites.link` sees it."""
+def add_work(change: Change, spec: TodoSpec, by: str, *, before: Work | None = None) -> Work:
+    """Add a todo for a host. It waits for nothing until `prerequisites.link` sees its `after`."""
     goal = change.goal
     if not has_room(goal):
         raise Refused.at("todos", f"a goal can have {limits.TODOS:,} open. Finish or drop some")
@@ -53,6 +54,7 @@ def add_work(change: Change, spec: TodoSpec, by: str, *, before: Work | None = N
         insort_right(goal.work, work, key=lambda each: each.priority)
     define(change, spec, by)
     goal.state.phase = Phase.ACCEPT
+    return work
 
 
 def close(
@@ -74,17 +76,46 @@ def close(
     goal.work = [work for work in goal.work if work.id != todo_id]
     goal.gates = [gate for gate in goal.gates if gate.id != todo_id]
     goal.monitors = [monitor for monitor in goal.monitors if monitor.id != todo_id]
-    goal.state.ladders.pop(todo_id, None)
-    goal.state.closed += 1
-    change.archive.closures[todo_id] = Closure(status, change.now, by, note, unchecked)
-    for gate in [gate for gate in goal.gates if gate.holds == todo_id]:
+    mark_closed(change, todo_id, Closure(status, change.now, by, note, unchecked))
+    for gate in [gate for gate in goal.gates if gate.blocks == todo_id]:
         close(change, gate.id, TodoStatus.DROPPED, by, f"{todo_id} is {status}")
 
 
-def reopen(change: Change, todo_id: str) -> None:
+def mark_closed(change: Change, todo_id: str, closure: Closure) -> None:
+    """Record how a todo ended. A dropped todo's work is kept off the branch."""
+    state = change.goal.state
+    change.archive.closures[todo_id] = closure
+    state.ladders.pop(todo_id, None)
+    state.drafts.pop(todo_id, None)
+    state.closed += 1
+    if closure.status is TodoStatus.DROPPED and todo_id != ACCEPT_GATE:
+        state.dropped += 1
+        abandon_work(change, todo_id)
+
+
+def abandon_work(change: Change, subject: str) -> None:
+    """Keep what is held, queued or still running for a todo from ever reaching the branch."""
+    goal, state = change.goal, change.goal.state
+    if state.held and state.held_for == subject:
+        goal.give_up_held_edits()
+    for entry in [entry for entry in state.queue if entry.turn.subject == subject]:
+        state.queue.remove(entry)
+        if sealed := entry.outcome.sealed:
+            ref = f"refs/loopx/{goal.id}/sealed/{sealed.commit[:12]}"
+            summary = f"the work of turn {entry.turn.key} stays off the branch, at {ref}"
+            change.record("set_aside", turn_key=entry.turn.key, set_aside=ref, summary=summary)
+    for turn in goal.turns:
+        if turn.subject == subject and turn.chore is None and not turn.only_reads:
+            goal.update_turn(replace(turn, abandoned=True))
+
+
+def reopen(change: Change, todo_id: str, was: TodoStatus) -> None:
+    state = change.goal.state
     change.archive.closures.pop(todo_id, None)
     change.reopened.append(todo_id)
-    change.goal.state.closed -= 1
+    state.closed -= 1
+    if was is TodoStatus.DROPPED:
+        state.dropped = max(state.dropped - 1, 0)  # An older worker does not keep this count.
 
 
 def drop_with_followers(change: Change, todo_id: str, by: str, note: str) -> list[str]:
@@ -104,16 +135,14 @@ def drop_with_followers(change: Change, todo_id: str, by: str, note: str) -> lis
 
 
 def drop_all(change: Change, todo_ids: list[str], by: str, note: str) -> None:
-    """In one pass, since a goal can lose thousands at once. Nothing else may wait for them."""
+    """Drop todos that nothing else waits for, in one pass, as there can be thousands."""
     goal, doomed = change.goal, set(todo_ids)
-    doomed.update(gate.id for gate in goal.gates if gate.holds in doomed)
+    doomed.update(gate.id for gate in goal.gates if gate.blocks in doomed)
     goal.work = [work for work in goal.work if work.id not in doomed]
     goal.gates = [gate for gate in goal.gates if gate.id not in doomed]
     goal.monitors = [monitor for monitor in goal.monitors if monitor.id not in doomed]
-    goal.state.closed += len(doomed)
     for todo_id in doomed:
-        goal.state.ladders.pop(todo_id, None)
-        change.archive.closures[todo_id] = Closure(TodoStatus.DROPPED, change.now, by, note)
+        mark_closed(change, todo_id, Closure(TodoStatus.DROPPED, change.now, by, note))
 
 
 def waiting_for(goal: Goal, todo_id: str) -> list[OpenTodo]:

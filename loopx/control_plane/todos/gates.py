@@ -25,17 +25,17 @@ from loopx.model.units import format_time
 ANSWERS_KEPT = 10
 
 
-def raise_gate(change: Change, cause: GateCause, text: str, holds: str | None = None) -> Gate:
+def raise_gate(change: Change, cause: GateCause, text: str, blocks: str | None = None) -> Gate:
     gate_id = f"{cause}{MADE_BY_LOOPX}{change.next_serial()}"
     if cause is GateCause.ACCEPTANCE:
         gate_id = ACCEPT_GATE
         if change.goal.state.asked_to_accept:
-            board.reopen(change, gate_id)
+            board.reopen(change, gate_id, TodoStatus.DONE)
         change.goal.state.asked_to_accept = True
-    gate = Gate(gate_id, cause, one_line(text, 200), holds=holds)
+    gate = Gate(gate_id, cause, one_line(text, 200), blocks=blocks)
     change.goal.gates.append(gate)
     board.define(change, TodoSpec(gate.id, text, TodoKind.GATE), FROM_LOOPX)
-    if (work := change.goal.find_work(holds)) is not None:
+    if (work := change.goal.find_work(blocks)) is not None:
         work.waits_for += (gate.id,)
     return gate
 
@@ -58,13 +58,17 @@ def approve(change: Change, archive: Archive, gate_id: str, by: str, note: str) 
     gate = _take_answer(change, archive, gate_id, "approved", by, note)
     board.close(change, gate.id, TodoStatus.DONE, by, note)
     if gate.cause is GateCause.ACCEPTANCE:
-        ending.complete(change, f"Accepted by {by}" + (f": {note}" if note else ""))
-    elif gate.cause is GateCause.WRITEBACK and (writeback := change.goal.state.writeback):
-        writeback.failures = writeback.retry_at = 0
+        ending.accept(change, f"Accepted by {by}" + (f": {note}" if note else ""))
+    elif gate.cause is GateCause.PLATEAU and (metric := change.goal.state.metric):
+        metric.misses = 0
+    for entry in change.goal.state.queue:
+        if entry.turn.subject == gate.blocks:
+            entry.failures = entry.failed_reviews = entry.retry_at = 0
+            entry.approved |= gate.cause is GateCause.REVIEW
 
 
 def reject(change: Change, archive: Archive, gate_id: str, by: str, note: str) -> None:
-    """Drop the work that the gate holds, and pause. For acceptance, the note is the new work."""
+    """Drop the work that the gate blocks, and pause. For acceptance, the note is the new work."""
     if gate_id == ACCEPT_GATE and change.goal.find_gate(gate_id) and not note.strip():
         raise BadInput.at("note", "say what is missing: the note becomes the next todo")
     gate = _take_answer(change, archive, gate_id, "rejected", by, note)
@@ -75,22 +79,24 @@ def reject(change: Change, archive: Archive, gate_id: str, by: str, note: str) -
     dropped = board.drop_with_followers(change, gate.id, by, f"the gate {gate.id} was rejected")
     change.archive.closures[gate.id] = Closure(TodoStatus.DROPPED, change.now, by, note)
     # A gate that one todo's turn raised is that todo's own, and cannot be asked again.
-    for todo_id in dropped if gate.holds is None else ():
+    for todo_id in dropped if gate.blocks is None else ():
         change.archive.closures[todo_id] = replace(change.archive.closures[todo_id], rejected=True)
     state = change.goal.state
-    if gate.cause is GateCause.WRITEBACK:
-        state.writeback = None
-    if state.held and (gate.holds == state.held_for or gate.cause is GateCause.WRITEBACK):
-        change.goal.give_up_held_edits()
+    if gate.blocks is not None:  # It may be the objective, or a todo that is marked done.
+        board.abandon_work(change, gate.blocks)
+        state.drafts.pop(gate.blocks, None)
     state.status = GoalStatus.PAUSED
+    state.pause_reason = f"{by} rejected the gate {gate.id}" + (
+        f": {one_line(note)}" if note else ""
+    )
     change.record("paused", by=by, summary=f"{gate.id} was rejected", dropped=dropped[1:50])
 
 
 def try_accept_again(change: Change, by: str) -> None:
     goal = change.goal
-    if goal.state.phase is Phase.CLOSE_GAP:
+    if goal.state.phase in (Phase.CLOSE_GAP, Phase.LAND):
         goal.state.phase = Phase.ACCEPT
-        for gate in [g for g in goal.gates if g.cause is GateCause.STALL and g.holds == OBJECTIVE]:
+        for gate in [g for g in goal.gates if g.cause is GateCause.STALL and g.blocks == OBJECTIVE]:
             board.close(change, gate.id, TodoStatus.DROPPED, by, "accept is tried again")
 
 
@@ -100,11 +106,11 @@ def _take_answer(
     goal = change.goal
     gate = _open_gate(change, archive, gate_id)
     change.record_intervention("gate", by, gate_id=gate_id, answer=answer, summary=note)
-    if note or gate.holds is not None:
+    if note or gate.blocks is not None:
         remark = Remark(gate.headline, f"{answer}: {note}" if note else answer, by)
         goal.journal.answers = [*goal.journal.answers, remark][-ANSWERS_KEPT:]
-    if gate.holds is not None:
-        goal.state.ladders.pop(gate.holds, None)
+    if gate.blocks is not None:
+        goal.state.ladders.pop(gate.blocks, None)
         goal.state.backoff = None
     elif gate.cause is GateCause.ACCEPTANCE:
         goal.state.ladders.pop(OBJECTIVE, None)

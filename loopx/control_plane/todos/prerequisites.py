@@ -34,7 +34,7 @@ def link(change: Change, archive: Archive, todos: Iterable[OpenTodo]) -> set[str
     goal, definitions = change.goal, archive.definitions | change.archive.definitions
     unmet = _unmet_before_each(definitions, _closures(change, archive))
     still_open = {todo.id: todo for todo in goal.open_todos()}
-    raised = {gate.id: gate.holds for gate in goal.gates if gate.holds}
+    raised = {gate.id: gate.blocks for gate in goal.gates if gate.blocks}
     waiters = list(todos)
     linked = {todo.id for todo in waiters}
     while waiters:
@@ -100,7 +100,7 @@ def _is_owed(definition: Definition, closure: Closure | None, is_gated: bool) ->
 
 def _reopen(change: Change, spec: TodoSpec) -> OpenTodo:
     goal, todo = change.goal, board.open_todo(spec, ())
-    board.reopen(change, spec.id)
+    board.reopen(change, spec.id, TodoStatus.DROPPED)
     if isinstance(todo, Work):
         insort_right(goal.work, todo, key=lambda work: work.priority)
     elif isinstance(todo, Monitor):

@@ -1,25 +1,26 @@
-"""Claiming: the transition that gives one worker a goal's lease, guard and budget."""
+"""Claiming: the transition that gives one worker a lease, a workspace and a share of the budget."""
 
 import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
 from loopx.control_plane.quota.decision import Decision
-from loopx.control_plane.quota.effect_program import interpret_quota_should_run_packet
-from loopx.control_plane.quota.should_run_packet import budget_of, signature_of
-from loopx.control_plane.quota.turn_envelope import build_turn_envelope, decide_loop_disposition
+from loopx.control_plane.quota.should_run_packet import budget_of
+from loopx.control_plane.quota.trace import is_tracing
+from loopx.control_plane.quota.turn_envelope import Envelope, traced
+from loopx.control_plane.turn_driver import queue_state
 from loopx.control_plane.turn_driver.driver import LoopXTurnRoute
 from loopx.control_plane.turn_driver.transaction import TurnReceipt
-from loopx.errors import ContractError, LeaseLost
+from loopx.errors import LeaseLost
 from loopx.model.action import Action
 from loopx.model.change import Change
-from loopx.model.goal import Goal
+from loopx.model.goal import Goal, GoalStatus
 from loopx.model.text import digest
-from loopx.model.turn import Outcome, Turn
+from loopx.model.turn import Chore, Entry, Outcome, Turn
 
 
 class StaleEnvelope(Exception):
-    """The goal changed after the decision. Decide again."""
+    """The goal changed after the decision, so the envelope's route is CONTRACT_ERROR."""
 
 
 class Claimant(Struct, frozen=True):
@@ -27,17 +28,15 @@ class Claimant(Struct, frozen=True):
     site: str
     nonce: str
     """Keeps turn keys apart when a goal is removed and added again."""
+    format: int = 1
 
 
-def claim(
-    change: Change, decision: Decision, ledger_hash: str, claimant: Claimant
-) -> LoopXTurnRoute:
-    """Take the turn or the chore that the decision allows. Returns the envelope's route."""
+def claim(change: Change, decision: Decision, ledger_hash: str, claimant: Claimant) -> Turn:
+    """Take the turn or the chore that the decision allows. Raises StaleEnvelope."""
     goal, state, lane = change.goal, change.goal.state, decision.lane
-    # People know a turn by its number, so leases that leave no receipt use none up.
-    key = f"{sum(goal.tally.results.values()) + 1}-{claimant.nonce}{state.epoch + 1}"
+    key = f"{_next_number(goal)}-{claimant.nonce}{state.epoch + 1}"
     todo_id = lane.todo_id if lane else None
-    route = _check_envelope(decision, TurnReceipt(key, todo_id), ledger_hash)
+    _require_fresh(decision, TurnReceipt(key, todo_id), ledger_hash)
     turn = Turn(
         key=key,
         epoch=state.epoch + 1,
@@ -48,6 +47,8 @@ def claim(
         chore=decision.chore,
         folder=state.folder or "",
         last_message=goal.journal.messages[-1].number if state.unanswered else 0,
+        format=claimant.format,
+        beside=decision.chore is Chore.MERGE and (goal.spec.parallel > 1 or bool(state.beside)),
     )
     if lane is not None:
         turn = replace(
@@ -56,50 +57,64 @@ def claim(
             todo_id=todo_id,
             stall_step=lane.stall_step,
             uses_fallback=lane.uses_fallback,
-            host=goal.spec.host.kind,
+            host=goal.host_of(lane.reviews).kind,
             allowance=decision.allowance,
             pool=None if lane.action is Action.REPLY else goal.spec.quota.pool,
+            slot=lane.slot,
+            beside=lane.slot > 0,
+            reviews=lane.reviews,
         )
-    state.epoch, state.turn, state.served_at = turn.epoch, turn, change.now
+    goal.update_turn(turn)
+    state.epoch, state.served_at = turn.epoch, change.now
     state.debt_paid, state.veto = False, None
-    return route
-
-
-def held_turn(goal: Goal, epoch: int, key: str) -> Turn:
-    """The fence: only the turn that the ledger names may write."""
-    turn = goal.state.turn
-    if turn is None or (turn.epoch, turn.key) != (epoch, key):
-        raise LeaseLost(f"turn {key} no longer holds the goal {goal.id}")
     return turn
 
 
-def record_verdict(change: Change, turn: Turn, outcome: Outcome) -> None:
-    change.goal.state.turn = replace(held_turn(change.goal, turn.epoch, turn.key), verdict=outcome)
+def leased_turn(goal: Goal, key: str) -> Turn:
+    """The fence: raise LeaseLost unless the ledger still names this turn."""
+    if (turn := goal.find_turn(key)) is None:
+        raise LeaseLost(f"turn {key} no longer has its lease on the goal {goal.id}")
+    return turn
+
+
+def record_verdict(change: Change, key: str, outcome: Outcome) -> bool:
+    """Store a turn's validated commit. Returns whether it may go straight to the branch."""
+    goal = change.goal
+    turn = replace(leased_turn(goal, key), verdict=outcome)
+    goal.update_turn(turn)
+    if turn.beside or turn.abandoned or goal.state.status is GoalStatus.CANCELLED:
+        return False
+    is_edited = turn.terms != terms_of(goal, turn.todo_id) and goal.find_work(turn.todo_id)
+    return not is_edited and queue_state.waits_for(goal, Entry(turn, outcome)) == "merge"
 
 
 def terms_of(goal: Goal, todo_id: str | None) -> str:
     spec, work = goal.spec, goal.find_work(todo_id)
     subject = work.terms if work else (spec.objective, spec.accept)
-    return digest(msgspec.json.encode((subject, spec.validate, spec.protect, spec.place)))
+    later = filter(None, (spec.protect_existing, spec.metric and spec.metric.command))
+    return digest(msgspec.json.encode((subject, spec.validate, spec.protect, spec.place, *later)))
 
 
-def _check_envelope(decision: Decision, receipt: TurnReceipt, ledger_hash: str) -> LoopXTurnRoute:
-    packet = interpret_quota_should_run_packet(
-        {
-            "goal_id": decision.plan.goal_id,
-            "should_run": decision.should_run,
-            "effective_action": decision.action,
-            "signature": signature_of(decision),
-            "budget": budget_of(decision),
-        }
+def _next_number(goal: Goal) -> int:
+    """People know a turn by its number, so leases that leave no receipt use none up."""
+    running = (int(turn.key.partition("-")[0]) for turn in goal.turns if turn.chore is None)
+    return max(sum(goal.tally.results.values()), goal.state.last_number, *running) + 1
+
+
+def _require_fresh(decision: Decision, receipt: TurnReceipt, ledger_hash: str) -> None:
+    envelope = Envelope(
+        receipt.turn_key,
+        receipt.selected_todo_id,
+        decision.action,
+        decision.should_run,
+        decision.route,
+        decision.plan.source_hash,
+        decision.cause or "default",
+        budget_of(decision),
     )
-    envelope = build_turn_envelope(packet, receipt.turn_key, receipt.selected_todo_id)
-    disposition = decide_loop_disposition(receipt, envelope, ledger_hash)
-    if disposition["disposition"] == "stale":
+    disposition = envelope.dispose(receipt, ledger_hash)
+    if is_tracing():
+        envelope.document()
+        traced(receipt, disposition)
+    if disposition.route is LoopXTurnRoute.CONTRACT_ERROR:
         raise StaleEnvelope
-    route = LoopXTurnRoute(disposition["route"])
-    if route is LoopXTurnRoute.CONTRACT_ERROR or not (
-        decision.chore or disposition["spends_quota"]
-    ):
-        raise ContractError(f"the turn's envelope was refused: {disposition['reason']}")
-    return route

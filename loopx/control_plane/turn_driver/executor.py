@@ -1,246 +1,179 @@
-"""One claimed turn, from opening its workspace to an outcome that is ready to settle."""
+"""One turn, from its decision to its settlement."""
 
-from contextlib import suppress
-from typing import Protocol
+from collections.abc import Callable
+from contextlib import AbstractContextManager, suppress
 
-from msgspec import Struct
-from msgspec.structs import replace
-
-from loopx.control_plane.turn_driver.driver import LoopXTurnRoute
+from loopx.control_plane.quota.decision import Decision
+from loopx.control_plane.turn_driver import checks, chores, merging
+from loopx.control_plane.turn_driver.driver import LoopXTurnRoute as Route
+from loopx.control_plane.turn_driver.execution import Execution, Ports
 from loopx.control_plane.turn_driver.transaction import _result_kind
-from loopx.control_plane.turn_driver.validation import Checks, Stopped, prove, validate
-from loopx.errors import LeaseLost, WorkspaceError
+from loopx.control_plane.turn_driver.validation import validate
+from loopx.errors import ContractError, LeaseLost, WorkspaceError
 from loopx.model.action import Action
-from loopx.model.goal import Goal
-from loopx.model.host import HostReport, HostStatus, Obstacle
-from loopx.model.process import StopReason
-from loopx.model.spec import Command
-from loopx.model.text import command_line, one_line
+from loopx.model.host import HostResult, HostStatus
+from loopx.model.pull_request import inert
+from loopx.model.spec import MADE_BY_LOOPX
+from loopx.model.text import one_line
+from loopx.model.turn import Chore
 from loopx.model.turn import LoopXTurnResultKind as Kind
-from loopx.model.turn import Outcome, Turn, Writeback
-from loopx.model.workspace import Edits, Opening, Workspace
 
-_HOST_ROUTES = (
-    LoopXTurnRoute.READY_FOR_HOST,
-    LoopXTurnRoute.REPAIR_REQUIRED,
-    LoopXTurnRoute.REPLAN_REQUIRED,
-)
-_STOPS = {
-    StopReason.OVER_ALLOWANCE: "stopped: the host went past its allowance",
-    StopReason.CANCELLED: "stopped: the goal was cancelled",
-    StopReason.SHUTDOWN: "stopped: the worker shut down",
-    StopReason.LEASE_LOST: "stopped: the worker could not renew its lease",
+_CHORES: dict[Chore, Callable[[Execution], None]] = {
+    Chore.MERGE: merging.merge_queued,
+    Chore.BASELINE: chores.measure_baseline,
+    Chore.ACCEPT: chores.accept,
+    Chore.LAND: chores.land,
 }
 
 
-class Claim(Struct, frozen=True):
-    """A turn, with the goal as it was when the turn was claimed."""
-
-    goal: Goal
-    turn: Turn
-    route: LoopXTurnRoute
-    todo_text: str = ""
-    todo_validate: Command | None = None
-
-
-class Ports(Checks, Protocol):
-    """The effects that a turn has."""
-
-    @property
-    def stop_reason(self) -> StopReason | None: ...
-
-    def inspect(self) -> Obstacle | None:
-        """Find what would make this turn's checks meaningless, before a host is paid for."""
-
-    def start(self) -> bool:
-        """Make the start known to the ledger. False if the turn must not start after all."""
-
-    def run_host(self, opening: Opening) -> HostReport:
-        """The host is told what became of earlier turns' edits."""
-
-    def record_verdict(self, outcome: Outcome) -> None: ...
+def execute_turn(
+    decision: Decision, claim: Callable[[Decision], AbstractContextManager[Ports]]
+) -> str:
+    """Do what the decision allows, under a lease. Returns the name of the result."""
+    with claim(decision) as ports:
+        run = Execution(ports)
+        with run.until_it_ends():
+            match decision.route:
+                case Route.READY_FOR_HOST | Route.REPAIR_REQUIRED | Route.REPLAN_REQUIRED:
+                    prepare(run)
+                    result = run_host(run)
+                    validate(run, result)
+                    commit(run)
+                    publish(run)
+                case Route.WAIT if decision.chore is not None:
+                    _CHORES[decision.chore](run)
+                case route:
+                    raise ContractError(f"the route {route} starts nothing")
+        return ports.settle(run.outcome)
 
 
-def execute_turn(claim: Claim, ports: Ports) -> Outcome:
-    assert claim.route in _HOST_ROUTES, claim.route
-    prepared = _prepare(claim, ports, claim.goal.state.held)
-    if isinstance(prepared, Outcome):
-        return prepared
-    if not ports.start():
-        _close_quietly(ports.workspace)
-        return _stopped(Outcome(Kind.HOST_FAILURE, reached_host=False), ports.stop_reason)
-    report = ports.run_host(prepared)
-    outcome = Outcome(
-        Kind.HOST_FAILURE,
-        summary=report.result.summary if report.result else "",
-        result=report.result,
+def prepare(run: Execution) -> None:
+    """Open and set up the workspace, and find for free what would waste the turn."""
+    _open_for_host(run)
+    if not run.turn.only_reads:
+        chores.follow_base(run)
+    run.set_up()
+    if run.turn.only_reads:
+        return
+    if (obstacle := run.ports.inspect()) is not None:
+        run.obstruct(obstacle)
+    commands = {
+        checks.VALIDATE: run.spec.validate,
+        checks.TODO_VALIDATE: run.todo and run.todo.validate,
+        checks.METRIC: run.spec.metric and run.spec.metric.command,
+        checks.ACCEPT: run.spec.accept,
+    }
+    if suspect := commands.get(run.goal.state.suspect):
+        (check,) = checks.run_checks(run.ports, [(run.goal.state.suspect, suspect)], run.workspace)
+        if check.missing is not None:
+            run.obstruct(check.missing)
+
+
+def run_host(run: Execution) -> HostResult:
+    """Run the host. Returns its result if that is a claim of progress, and else ends the turn."""
+    entry = run.goal.find_entry(run.turn.reviews)
+    patch = run.branch.patch(entry.outcome.sealed.commit) if entry and entry.outcome.sealed else ""
+    if not run.ports.start():
+        raise checks.Stopped
+    report = run.ports.run_host(run.opening, patch)
+    result = report.result
+    run.note(
+        reached_host=True,
+        summary=result.summary if result else "",
+        result=result,
         usage=report.usage,
         obstacle=report.trouble,
-        set_aside=prepared.set_aside,
         host_version=report.version,
         conversation=report.conversation,
     )
-    try:
-        edits = ports.workspace.review()
-        outcome = _judge(claim, report, outcome, edits, ports)
-        return _keep_edits(claim, _with_losses(claim, outcome, prepared, edits), ports)
-    except Stopped:
-        return _hold_quietly(_stopped(outcome, ports.stop_reason), ports.workspace)
-    except LeaseLost:
-        return _stopped(outcome, StopReason.LEASE_LOST)
-    except WorkspaceError as error:
-        return _failed(outcome, f"the workspace could not be read or saved: {error}")
-
-
-def execute_acceptance(claim: Claim, ports: Ports) -> Outcome:
-    """Run `accept` on validated work alone."""
-    prepared = _prepare(claim, ports, held="")
-    if isinstance(prepared, Outcome):
-        return prepared
-    outcome = Outcome(Kind.HOST_FAILURE, reached_host=False, set_aside=prepared.set_aside)
-    try:
-        check = prove(claim.goal, prepared, ports)
-    except Stopped:
-        return _stopped(outcome, ports.stop_reason)
-    finally:
-        _close_quietly(ports.workspace)
-    kind = _result_kind(HostStatus.DONE, checks_passed=check.passed)
-    return replace(outcome, kind=kind, accepted=check.passed, detail=check.transcript)
-
-
-def execute_writeback(claim: Claim, pending: Writeback, ports: Ports) -> Outcome:
-    """Bring an earlier turn's validated work to the branch, with no host."""
-    outcome = pending.outcome
-    try:
-        if outcome.sealed is None and outcome.held:
-            if why := _open(claim, ports, outcome.held).held_missing:
-                _close_quietly(ports.workspace)
-                raise WorkspaceError(f"The validated edits cannot be committed: {why}.")
-            ports.workspace.review()
-    except (WorkspaceError, LeaseLost) as error:
-        return replace(outcome, writeback_error=str(error))
-    return _write_back(claim, outcome, ports)
-
-
-def _prepare(claim: Claim, ports: Ports, held: str) -> Opening | Outcome:
-    """Open and set up the workspace. An outcome says why the turn is over."""
-    unstarted = Outcome(Kind.HOST_FAILURE, reached_host=False)
-    setup = claim.goal.spec.setup
-    try:
-        opening = _open(claim, ports, held)
-        if opening.needs_setup:
-            if setup is not None and not (check := ports.check("setup", setup)).passed:
-                _close_quietly(ports.workspace)
-                problem = f"setup failed: {command_line(setup)}: {one_line(check.last_line)}"
-                obstacle = Obstacle(problem, f"See all of it with `loopx logs {claim.goal.id}`")
-                return _obstructed(replace(unstarted, detail=check.transcript), obstacle)
-            ports.workspace.finish_setup()
-        if (found := ports.inspect()) is not None:
-            ports.workspace.close()
-            return _obstructed(unstarted, found)
-    except Stopped:
-        _close_quietly(ports.workspace)
-        return _stopped(unstarted, ports.stop_reason)
-    except LeaseLost:
-        return _stopped(unstarted, StopReason.LEASE_LOST)
-    except WorkspaceError as error:
-        return _obstructed(unstarted, Obstacle(one_line(str(error), 400), "Then try again"))
-    return opening
-
-
-def _open(claim: Claim, ports: Ports, held: str) -> Opening:
-    state = claim.goal.state
-    unstarted = state.spent == state.spent_on_replies
-    return ports.workspace.open(held, unstarted=unstarted, last=state.last_published)
-
-
-def _judge(
-    claim: Claim, report: HostReport, outcome: Outcome, edits: Edits, ports: Ports
-) -> Outcome:
+    run.edits = run.workspace.review()
+    run.note(changed=run.edits.changed and not run.turn.only_reads)
     if report.trouble is not None:
-        return _obstructed(outcome, report.trouble)
+        run.obstruct(report.trouble)
     if report.stopped:
-        return _stopped(outcome, ports.stop_reason)
-    if report.result is None:
-        return _failed(outcome, report.failure)
-    status = report.result.status
-    if claim.turn.action is Action.REPLY and status not in (HostStatus.WAIT, HostStatus.LIMITED):
-        reply = report.result.summary or report.result.question
-        return replace(outcome, kind=Kind.VALIDATED_PROGRESS, summary=reply, unchecked=True)
-    if status not in (HostStatus.DONE, HostStatus.PROGRESS):
-        summary = outcome.summary or report.result.question
-        return replace(outcome, kind=_result_kind(status), summary=summary)
-    return validate(claim.goal, claim.turn, claim.todo_validate, outcome, edits, ports)
+        raise checks.Stopped
+    if result is None:
+        run.end(summary=one_line(report.failure, 300), detail=report.failure)
+    said = result.summary or result.question
+    if run.turn.only_reads and result.status not in (HostStatus.WAIT, HostStatus.LIMITED):
+        _end_reading(run, result, said)
+    if result.status not in (HostStatus.DONE, HostStatus.PROGRESS):
+        run.end(kind=_result_kind(result.status), summary=said)
+    return result
 
 
-def _with_losses(claim: Claim, outcome: Outcome, opening: Opening, edits: Edits) -> Outcome:
-    """Paid edits that are no longer in the workspace are named in the turn's summary."""
-    if claim.turn.action is Action.REPLY:
-        return outcome
-    notes = []
-    if opening.held_missing:
-        notes.append(f"(started without an earlier turn's edits: {opening.held_missing})")
-    if edits.protected and outcome.kind is not Kind.VALIDATION_FAILED:
-        notes.append(
-            f"(protected files were restored: {one_line(', '.join(edits.protected), 200)})"
+def commit(run: Execution) -> None:
+    """Put the validated edits in a commit. If git fails, the merge queue tries again."""
+    outcome = run.outcome
+    passed = ", ".join(check.name for check in outcome.checks if check.passed)
+    message = f"{_subject(run)}\n\n{outcome.summary}".strip()
+    try:
+        if outcome.accepted and run.opening.tip and run.branch.tip() != run.opening.tip:
+            run.note(accepted=None)  # It passed on other files than the branch will have.
+        sealed = run.workspace.seal(
+            inert(message) if run.spec.land == "pr" else message,
+            {"LoopX-Checks": "unchecked" if outcome.unchecked else passed},
         )
-    return (
-        replace(outcome, summary=" ".join([outcome.summary, *notes]).strip()) if notes else outcome
+    except (WorkspaceError, LeaseLost) as error:
+        run.end(writeback_error=str(error))
+    draft = run.goal.own_draft(run.turn.subject)
+    if (
+        draft
+        and draft.merging
+        and not run.branch.contains(sealed.commit if sealed else run.opening.tip, draft.merging)
+    ):
+        if sealed is not None:
+            run.branch.release(sealed.commit)
+        run.end(kind=Kind.VALIDATION_FAILED, summary="the merge that this todo asks for was undone")
+    run.note(
+        sealed=sealed, held="", changed=bool(sealed) or (outcome.changed and not run.opening.tip)
     )
 
 
-def _keep_edits(claim: Claim, outcome: Outcome, ports: Ports) -> Outcome:
-    """Validated edits go to the branch, refused ones aside, and the rest wait for a later turn."""
-    if outcome.is_refused or claim.turn.action is Action.REPLY:
-        return replace(outcome, set_aside=ports.workspace.set_aside() or outcome.set_aside)
-    if outcome.kind.is_validated:
-        if outcome.accepted and ports.workspace.has_fallen_behind():
-            outcome = replace(outcome, accepted=None)
-        return _write_back(claim, outcome, ports)
-    return replace(outcome, held=ports.workspace.hold())
+def publish(run: Execution) -> None:
+    """Move the branch if it is where the turn found it. Otherwise the merge queue takes over.
 
-
-def _write_back(claim: Claim, outcome: Outcome, ports: Ports) -> Outcome:
-    """Git and Redis cannot commit together, so the ledger hears of the commit first."""
+    Git and Redis cannot commit together, so the ledger hears of the commit first.
+    """
+    if (sealed := run.outcome.sealed) is None or run.turn.beside:
+        return
     try:
-        if outcome.sealed is None:
-            outcome = replace(outcome, sealed=ports.workspace.seal(_message(claim, outcome)))
-        if outcome.sealed is not None:
-            ports.record_verdict(outcome)
-            if not ports.workspace.publish(outcome.sealed) and outcome.accepted:
-                outcome = replace(outcome, accepted=None)  # It passed on other files than these.
+        if run.ports.record_verdict(run.outcome) and run.branch.publish(
+            sealed.commit, sealed.parent
+        ):
+            run.note(published=True)
+            with suppress(WorkspaceError, LeaseLost):
+                run.branch.release(sealed.commit)
     except (WorkspaceError, LeaseLost) as error:
-        failed = replace(outcome, writeback_error=str(error))
-        return failed if failed.sealed else _hold_quietly(failed, ports.workspace)
-    return replace(outcome, held="")
+        run.note(writeback_error=str(error))
 
 
-def _message(claim: Claim, outcome: Outcome) -> str:
-    subject = one_line(claim.todo_text or claim.goal.spec.objective, 72)
-    return f"{subject}\n\n{outcome.summary}".strip()
+def _open_for_host(run: Execution) -> None:
+    goal, turn = run.goal, run.turn
+    if (entry := goal.find_entry(turn.reviews)) and entry.outcome.sealed:
+        run.open(at=entry.outcome.sealed.commit)
+    elif turn.action is Action.REPLY or (draft := goal.own_draft(turn.subject)) is None:
+        run.open(goal.state.held)
+        run.carries_edits = bool(goal.state.held)
+    else:
+        run.open(draft.held, merging="" if draft.held else draft.merging, rework=True)
+        run.carries_edits = bool(draft.held or draft.merging)
 
 
-def _hold_quietly(outcome: Outcome, workspace: Workspace) -> Outcome:
-    """If even this fails, the next turn finds the edits and sets them aside."""
-    with suppress(WorkspaceError, LeaseLost):
-        return replace(outcome, held=workspace.hold())
-    return outcome
+def _end_reading(run: Execution, result: HostResult, said: str) -> None:
+    if run.turn.action is Action.REPLY:
+        run.end(kind=Kind.VALIDATED_PROGRESS, summary=said, unchecked=True)
+    if result.verdict is None:
+        run.end(summary="the reviewer gave no verdict", detail=said)
+    approves = result.verdict == "approve"
+    run.end(kind=Kind.VALIDATED_PROGRESS if approves else Kind.VALIDATION_FAILED, summary=said)
 
 
-def _close_quietly(workspace: Workspace) -> None:
-    with suppress(WorkspaceError, LeaseLost):
-        workspace.close()
-
-
-def _stopped(outcome: Outcome, reason: StopReason | None) -> Outcome:
-    reason = reason or StopReason.LEASE_LOST
-    kind = Kind.QUOTA_SPEND_FAILED if reason is StopReason.OVER_ALLOWANCE else Kind.HOST_FAILURE
-    return replace(outcome, kind=kind, stopped=reason, summary=_STOPS[reason])
-
-
-def _failed(outcome: Outcome, failure: str) -> Outcome:
-    return replace(outcome, kind=Kind.HOST_FAILURE, summary=one_line(failure, 300), detail=failure)
-
-
-def _obstructed(outcome: Outcome, obstacle: Obstacle) -> Outcome:
-    return replace(outcome, kind=Kind.HOST_FAILURE, obstacle=obstacle, summary=obstacle.problem)
+def _subject(run: Execution) -> str:
+    """Name what the turn did: its todo, if that is a person's and is done, or its summary."""
+    todo, outcome = run.todo, run.outcome
+    task = one_line((todo.text if todo else run.spec.objective).strip().partition("\n")[0], 72)
+    if todo and MADE_BY_LOOPX not in todo.id and outcome.kind is Kind.VALIDATED_COMPLETION:
+        return task
+    said = outcome.result.summary.strip().partition("\n")[0] if outcome.result else ""
+    return one_line(said, 72) or f"{one_line(task, 60)} (turn {run.turn.key.partition('-')[0]})"

@@ -1,111 +1,99 @@
 """Tests a host's claim of "done" or "progress". The host's word alone counts for nothing."""
 
-from typing import Protocol
+from typing import NoReturn
 
-from msgspec import Struct
-from msgspec.structs import replace
-
+from loopx.control_plane.goals import metric
+from loopx.control_plane.turn_driver import checks
+from loopx.control_plane.turn_driver.chores import prove_in_checkout
+from loopx.control_plane.turn_driver.execution import Execution
 from loopx.control_plane.turn_driver.transaction import _result_kind
-from loopx.model.goal import Goal
 from loopx.model.host import HostResult, HostStatus
-from loopx.model.limits import CHECK_OUTPUT_CHARS
-from loopx.model.spec import Command
-from loopx.model.text import one_line, tail
+from loopx.model.text import one_line
+from loopx.model.turn import Check
 from loopx.model.turn import LoopXTurnResultKind as Kind
-from loopx.model.turn import Outcome, Turn
-from loopx.model.workspace import Edits, Opening, Workspace
+
+_NO_PROGRESS = "the host reported progress, but changed nothing and added no todo"
 
 
-class Stopped(Exception):
-    """A check was cut short from outside, so it proves nothing either way."""
-
-
-class Check(Struct, frozen=True):
-    passed: bool
-    transcript: str
-    """The command, the end of its output, and how it ended."""
-    last_line: str = ""
-
-
-class Checks(Protocol):
-    @property
-    def workspace(self) -> Workspace: ...
-
-    def check(self, name: str, command: Command) -> Check:
-        """Raises Stopped."""
-
-
-def validate(
-    goal: Goal,
-    turn: Turn,
-    todo_validate: Command | None,
-    outcome: Outcome,
-    edits: Edits,
-    checks: Checks,
-) -> Outcome:
-    result = outcome.result
-    assert result is not None
+def validate(run: Execution, result: HostResult) -> None:
+    """Run the checks, and end the turn if its work does not count."""
+    edits, spec = run.edits, run.spec
     if edits.protected:
-        paths = ", ".join(edits.protected[:20])
-        return _refused(outcome, f"protected files were changed, and have been restored: {paths}")
-    done = result.status is HostStatus.DONE
-    validators = [("the goal's validate", goal.spec.validate)]
-    if done:
-        validators.append(("the todo's validate", todo_validate))
-    transcripts = []
-    for name, command in validators:
-        if command is not None:
-            check = checks.check(name, command)
-            if not check.passed:
-                return _refused(outcome, f"{name} failed: {check.last_line}", check.transcript)
-            transcripts.append(check.transcript)
-    outcome = replace(
-        outcome,
-        kind=_result_kind(result.status, checks_passed=True),
-        detail=tail("\n\n".join(transcripts), CHECK_OUTPUT_CHARS),
-        unchecked=not transcripts,
-    )
+        _refuse(
+            run, f"protected files were changed, and have been restored: {_some(edits.protected)}"
+        )
+    if edits.unresolved:
+        _refuse(run, f"a merge was left with conflict markers in: {_some(edits.unresolved)}")
+    if edits.needs_setup and spec.setup is not None:  # The host removed what it had made.
+        if not (setup := run.ports.check("setup", spec.setup, run.workspace)).passed:
+            _refuse_for(run, setup)
+        run.workspace.finish_setup()
+    done, has_edits = result.status is HostStatus.DONE, edits.changed or run.carries_edits
+    named = [
+        (checks.VALIDATE, spec.validate),
+        (checks.TODO_VALIDATE, run.todo.validate if run.todo and done else None),
+        (checks.METRIC, spec.metric.command if spec.metric and has_edits else None),
+    ]
+    results = checks.run_checks(run.ports, named, run.workspace)
+    score = checks.score_of(results)
+    run.note(checks=tuple(results), score=score, detail=checks.transcript_of(results))
+    if failed := checks.failure_in(results):
+        _refuse_for(run, failed)
+    draft = run.goal.state.drafts.get(run.turn.subject)
+    is_merge = draft is not None and bool(draft.merging)  # The base's score is no turn's doing.
+    if score is not None and not is_merge and (objection := metric.objection(run.goal, score)):
+        _refuse(run, objection, run.outcome.detail)
+    run.note(kind=_result_kind(result.status, checks_passed=True), unchecked=not results)
     moved = edits.changed or bool(result.todos)
-    if turn.todo_id is None:
-        return _validate_objective(goal, result, outcome, moved, checks)
-    if done or moved:
-        return outcome
-    return _refused(outcome, "the host reported progress, but changed nothing and added no todo")
+    if run.turn.todo_id is None:
+        _validate_objective(run, result, moved)
+    elif not (done or moved):
+        _refuse(run, _NO_PROGRESS)
 
 
-def prove(goal: Goal, opening: Opening, checks: Checks) -> Check:
-    """`accept`, but first `validate` if the workspace may hold edits that have not passed it."""
-    assert goal.spec.accept is not None
-    unproved = goal.journal.failure or goal.journal.unfinished or goal.state.spent_on_replies.turns
-    if opening.keeps_every_edit and unproved and goal.spec.validate is not None:
-        check = checks.check("the goal's validate", goal.spec.validate)
-        if not check.passed:
-            return check
-    return checks.check("accept", goal.spec.accept)
-
-
-def _validate_objective(
-    goal: Goal, result: HostResult, outcome: Outcome, moved: bool, checks: Checks
-) -> Outcome:
+def _validate_objective(run: Execution, result: HostResult, moved: bool) -> None:
     """A turn with no todo has `accept` as its proof, once it has no more work to propose."""
-    progress = replace(outcome, kind=Kind.VALIDATED_PROGRESS)
-    done = result.status is HostStatus.DONE
-    if result.todos or (moved and not done):
-        return progress
-    if goal.spec.accept is None:
-        nothing = "the host reported progress, but changed nothing and added no todo"
-        return outcome if done else _refused(outcome, nothing)
-    if goal.spec.validate is not None:
-        checks.workspace.drop_later_edits()
-    check = checks.check("accept", goal.spec.accept)
+    done, spec = result.status is HostStatus.DONE, run.spec
+    if spec.metric is not None and not (moved or run.carries_edits):
+        _refuse(run, "the host changed nothing, so the metric cannot have improved")
+    if result.todos or (moved and not done) or spec.metric is not None:
+        run.note(kind=Kind.VALIDATED_PROGRESS)
+    elif spec.accept is not None:
+        _try_accept(run, moved)
+    elif not done:
+        _refuse(run, _NO_PROGRESS)
+
+
+def _try_accept(run: Execution, moved: bool) -> None:
+    """With no edits the tip itself is tried, or a host could claim for ever what a clone lacks."""
+    if run.opening.tip and run.goal.accepts_in_checkout and not (moved or run.carries_edits):
+        check, detail = prove_in_checkout(run)
+    else:
+        (check,) = checks.run_checks(run.ports, [(checks.ACCEPT, run.spec.accept)], run.workspace)
+        detail = check.transcript
+    run.note(accepted=check.passed, checks=(*run.outcome.checks, check), detail=detail)
     if check.passed:
-        return replace(outcome, accepted=True, unchecked=False, detail=check.transcript)
-    if moved:
-        return replace(progress, accepted=False, detail=check.transcript)
-    refused = _refused(outcome, f"accept failed: {check.last_line}", check.transcript)
-    return replace(refused, accepted=False)
+        run.note(unchecked=False)
+    elif moved and not check.missing:
+        run.note(kind=Kind.VALIDATED_PROGRESS)
+    else:
+        _refuse_for(run, check, detail)
 
 
-def _refused(outcome: Outcome, why: str, transcript: str = "") -> Outcome:
-    summary = one_line(why, 300)
-    return replace(outcome, kind=Kind.VALIDATION_FAILED, summary=summary, detail=transcript or why)
+def _refuse_for(run: Execution, check: Check, detail: str = "") -> NoReturn:
+    if check.missing is not None:
+        run.obstruct(check.missing, kind=Kind.VALIDATION_FAILED, accepted=None, unchecked=False)
+    _refuse(run, check.failure, detail or check.transcript)
+
+
+def _refuse(run: Execution, why: str, detail: str = "") -> NoReturn:
+    run.end(
+        kind=Kind.VALIDATION_FAILED,
+        summary=one_line(why, 300),
+        detail=detail or why,
+        unchecked=False,
+    )
+
+
+def _some(paths: tuple[str, ...]) -> str:
+    return ", ".join(paths[:20])

@@ -5,20 +5,29 @@ import random
 from collections.abc import Sequence
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from loopx.errors import WorkspaceError
 from loopx.model.fleet import Worker
 from loopx.model.goal import Goal
 from loopx.model.host import Obstacle
+from loopx.model.process import Runner
+from loopx.model.spec import GoalSpec
 from loopx.model.text import digest
-from loopx.model.turn import Writeback
+from loopx.model.turn import Entry, Turn
+from loopx.model.units import LONGEST
+from loopx.model.workspace import Branch, Workspace
+from loopx.process.runner import LeasedRunner
 from loopx.service.worker.runtime import Runtime
 from loopx.settings import Settings
 from loopx.state.outside import live_workers
+from loopx.state.sites import share_files
+from loopx.workspaces.factory import branch_for, workspace_for
 from loopx.workspaces.location import Location, locate
 
 
 def own_folder(settings: Settings, goal: Goal) -> Path:
-    """A goal that is added again, or moved to another workspace, gets a new one."""
+    """The goal's folder under the home. One that is added again, or moved, gets a new one."""
     spec = goal.spec
     if spec.workspace is None and goal.state.own_folder:
         return Path(goal.state.own_folder)
@@ -37,20 +46,51 @@ def find_workspace(settings: Settings, goal: Goal) -> Location | Obstacle:
         return Obstacle(str(error), "No live worker can open this workspace")
 
 
-def other_site(runtime: Runtime, needs: tuple[str, ...], tried: Sequence[str]) -> str | None:
+def workspace_of(
+    settings: Settings, location: Location, goal: Goal, turn: Turn, runner: Runner
+) -> Workspace:
+    if turn.slot:
+        location = locate(goal.id, goal.spec, location.own, turn.slot)
+    return workspace_for(location, _spec_with_base(goal), turn.key, runner, settings)
+
+
+def branch_of(settings: Settings, goal: Goal) -> Branch | None:
+    """The goal's branch, for use outside a turn. None without git, or if out of sight."""
+    location = find_workspace(settings, goal)
+    return (
+        branch_at(settings, location, goal)
+        if isinstance(location, Location) and location.branch
+        else None
+    )
+
+
+def branch_at(settings: Settings, location: Location, goal: Goal) -> Branch:
+    branch = branch_for(location, _spec_with_base(goal), LeasedRunner(LONGEST), settings)
+    assert branch is not None
+    return branch
+
+
+def other_site(
+    runtime: Runtime, needs: tuple[str, ...], tried: Sequence[str], format: int = 1
+) -> str | None:
     """The least busy site that offers `needs`, among those that have not been tried."""
     ruled_out = {runtime.me.site, *tried}
-    workers = live_workers(runtime.store)
+    workers = [worker for worker in live_workers(runtime.store) if worker.format >= format]
     able = [worker for worker in workers if worker.offers(needs) and worker.site not in ruled_out]
     return min(able, key=_load).site if able else None
 
 
-def writeback_site(runtime: Runtime, pending: Writeback) -> str | None:
-    """Once a retry has failed, the site that did the work, which may have the only copy of it."""
-    site = pending.turn.site
-    if pending.failures < 2 or site == runtime.me.site:
+def site_with_the_work(runtime: Runtime, entry: Entry) -> str | None:
+    """Once a retry has failed, find the site that did the work, which may have the only copy."""
+    site = entry.turn.site
+    if entry.failures < 2 or share_files(site, runtime.me.site):
         return None
-    return site if any(worker.site == site for worker in live_workers(runtime.store)) else None
+    return next((w.site for w in live_workers(runtime.store) if share_files(w.site, site)), None)
+
+
+def _spec_with_base(goal: Goal) -> GoalSpec:
+    pinned = goal.state.base_branch
+    return replace(goal.spec, base=pinned) if pinned and not goal.spec.base else goal.spec
 
 
 def _load(worker: Worker) -> tuple[float, float]:

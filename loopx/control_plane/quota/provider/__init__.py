@@ -11,29 +11,9 @@ from loopx.control_plane.quota.effect_program import interpret_quota_should_run_
 from loopx.model.action import Action
 from loopx.model.goal import Veto
 from loopx.model.text import one_line
-from loopx.model.units import SECOND, Millis
+from loopx.model.units import Millis
 
 Provider: TypeAlias = Callable[[dict[str, Any]], Mapping[str, Any]]
-
-DEFAULT_TIMEOUT = 5 * SECOND
-
-
-def is_service(name: str) -> bool:
-    return name.startswith(("http://", "https://"))
-
-
-def provider_named(name: str, timeout: Millis = DEFAULT_TIMEOUT) -> Provider:
-    """The provider for a URL or a `module:function`. Nothing is loaded until it is asked."""
-
-    def ask(payload: dict[str, Any]) -> Mapping[str, Any]:
-        from loopx.control_plane.quota.provider.deadline import within
-        from loopx.control_plane.quota.provider.quota_service import QuotaService
-        from loopx.model.callables import load_callable
-
-        provider = QuotaService(name, timeout) if is_service(name) else load_callable(name)
-        return within(timeout, lambda: provider(payload))
-
-    return ask
 
 
 def consult(provider: Provider, payload: dict[str, Any], now: Millis) -> Veto | None:
