@@ -32,6 +32,7 @@ _TICKS = ("x", "X", "✓", "✔", "✅")
 _HEADING = re.compile(r"#{1,6}(?:\s+|$)(.*)")
 _BLOCK_START = re.compile(rf"{_BULLET}\s|[-*_=\s]{{3,}}$|[|<]|\*\*.*\*\*:?$|.*:$")
 _CODE_SPAN = r"`++[^`\n]*+`*+"
+_FENCE = re.compile(r"^[ \t]*+(?:`{3,}+[^`\n]*$|~{3})", re.M)
 _NEIGHBOURS = 30
 
 
@@ -144,18 +145,19 @@ def _lines(markdown: str) -> list[_Line]:
 def _blocks_of(markdown: str) -> list[Token]:
     """Parse the blocks. An indented line is no code here, since that is how people nest boxes.
 
-    A list item ends its code at the first line that is indented less. Where that leaves a fence
-    open, the writer meant it to go on, so the plan is read again without lists.
+    CommonMark ends a fence, or never starts one, where its indentation does not fit its list.
+    If that leaves a fence open or unread, the plan is read again with no indentation.
     """
     parser = MarkdownIt("commonmark", {"maxNesting": 100}).disable(["code", "html_block", "inline"])
-    for _ in range(2):
-        tokens = parser.parse(f"{markdown}\n")
+    for text in (markdown, re.sub(r"^[ \t]+", "", markdown, flags=re.M)):
+        tokens = parser.parse(f"{text}\n")
         fences = [(t.map, t.content) for t in tokens if t.map and t.type == "fence"]
         unclosed = [start for (start, end), code in fences if end - start < code.count("\n") + 2]
-        if not unclosed:
-            return tokens
-        parser.disable("list")
-    raise BadInput.at(f"line {unclosed[0] + 1}", "this code fence hides the rest. Close it")
+        if not unclosed and not any(_FENCE.search(t.content) for t in tokens if t.type == "inline"):
+            break
+    if unclosed:
+        raise BadInput.at(f"line {unclosed[0] + 1}", "this code fence hides the rest. Close it")
+    return tokens
 
 
 class _Outline:
@@ -189,7 +191,7 @@ class _Outline:
             return
         while around and around[-1].indent >= line.indent:
             around.pop()
-        if line.level and not around:
+        if line.level and not around and (title or not box):
             outer = next(each for each in _enclosing(self._section) if each.level < line.level)
             self._section = _Section(line.level, outer, outer.item)
             self.blocks.append(_Block(self._section, False))
@@ -212,7 +214,7 @@ class _Outline:
         item = _Item(line.number, line.indent, box, parent, label, len(self.blocks), words)
         self.items.append(item)
         self.blocks.append(_Block(self._section, True))
-        if line.level and not around:
+        if line.level and not around and box[0].startswith("#"):
             self._section.item = item
         else:
             around.append(item)

@@ -1,8 +1,10 @@
 """What is likely to disappoint in a valid goal. Nothing here refuses one, or needs Redis."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
+
+from msgspec.structs import asdict
 
 from loopx.errors import NotFound
 from loopx.model.spec import GoalSpec, Submission, Template
@@ -10,10 +12,24 @@ from loopx.model.spec import GoalSpec, Submission, Template
 Lookup = Callable[[str], Mapping[str, Any]]
 
 
-def about(submission: Submission, stored: Lookup | None = None) -> list[str]:
-    """List the warnings, each with its fix. `stored` gives another goal's document, by its id."""
+def about(
+    submission: Submission, stored: Lookup | None = None, beside: Sequence[Submission] = ()
+) -> list[str]:
+    """List the warnings, each with its fix.
+
+    A goal in `after` is looked for `beside` this one, and then in what `stored` returns.
+    """
     spec = submission.spec
-    found = [*_about_dollars(spec), *_about_earlier_goals(spec, stored)]
+    found = list(_about_dollars(spec))
+    for other_id in spec.after if spec.workspace and spec.isolation != "none" else ():
+        other = next((asdict(each.spec) for each in beside if each.id == other_id), None)
+        with suppress(NotFound):
+            other = other or (dict(stored(other_id)) if stored else None)
+        if spec.base != f"loopx/{other_id}" and (other is None or _stays_on_a_branch(other, spec)):
+            found.append(
+                f"it comes after {other_id}, whose work the base will lack until that goal lands. "
+                f'Give {other_id} land = "merge", or give this goal base = "loopx/{other_id}"'
+            )
     if isinstance(submission, Template):
         from loopx.service import triggers
 
@@ -24,27 +40,15 @@ def about(submission: Submission, stored: Lookup | None = None) -> list[str]:
 def _about_dollars(spec: GoalSpec) -> Iterator[str]:
     if spec.quota.micros is None and spec.quota.turn_micros is None:
         return
-    for host in {host.kind: host for host in (spec.host, spec.review and spec.review.host) if host}.values():
-        if not host.meter and host.kind not in ("claude", "codex"):
+    hosts = (spec.host, *([spec.review.host] if spec.review else []))
+    for kind in dict.fromkeys(host.kind for host in hosts if not host.meter):
+        if kind not in ("claude", "codex"):
             yield (
-                f"a {host.kind} host reports no cost unless its result has usage.usd, so the "
+                f"a {kind} host reports no cost unless its result has usage.usd, so the "
                 "limit on dollars may never be reached. Set host.meter, or limit turns"
             )
 
 
-def _about_earlier_goals(spec: GoalSpec, stored: Lookup | None) -> Iterator[str]:
-    if not spec.workspace or spec.isolation == "none":
-        return
-    for other_id in spec.after:
-        other: Mapping[str, Any] = {}
-        with suppress(NotFound):
-            other = stored(other_id) if stored else {}
-        reaches_base = other.get("landed") or other.get("land") in ("merge", "pr")
-        has_branch = not other or (
-            other["workspace"] == spec.workspace and other["isolation"] != "none"
-        )
-        if has_branch and not reaches_base and spec.base != f"loopx/{other_id}":
-            yield (
-                f"it comes after {other_id}, whose work the base will lack until that goal lands. "
-                f'Give {other_id} land = "merge", or give this goal base = "loopx/{other_id}"'
-            )
+def _stays_on_a_branch(other: Mapping[str, Any], spec: GoalSpec) -> bool:
+    has_branch = other["workspace"] == spec.workspace and other["isolation"] != "none"
+    return has_branch and not other.get("landed") and other.get("land") not in ("merge", "pr")

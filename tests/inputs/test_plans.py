@@ -93,8 +93,9 @@ def test_code_inside_an_item_is_its_text_and_does_not_change_its_id(plan, indent
     assert other.text == "Other"
 
 
-def test_code_that_opens_on_a_bullet_hides_its_boxes(plan):
-    assert [t.text for t in plan("- ```\n  - [ ] Example\n  ```\n- [ ] Real")] == ["Real"]
+@pytest.mark.parametrize("opening", ["- ", "For example\n      "])
+def test_code_hides_its_boxes_however_it_opens(plan, opening):
+    assert [t.text for t in plan(f"{opening}```\n  - [ ] Example\n  ```\n- [ ] Real")] == ["Real"]
 
 
 def test_an_optional_item_is_skipped_and_said_to_be(plan, notices):

@@ -20,7 +20,7 @@ def check(call: Call) -> Answer:
     notices: list[str] = []
     goals, lines, checked = load_all(call.args.files, notices.append), [], []
     for goal in goals:
-        obstacles, advice = explain.foreseen_obstacles(goal), warnings.about(goal)
+        obstacles, advice = explain.foreseen_obstacles(goal), warnings.about(goal, beside=goals)
         found: Document = {
             "id": goal.id,
             "todos": len(goal.todos),

@@ -1,5 +1,6 @@
 """The loop of `loopx run`: keep its processes up, report on its goals, and know when to stop."""
 
+import math
 import signal
 import time
 from collections.abc import Iterator, Sequence
@@ -15,6 +16,8 @@ from loopx.cli.render.wording import has_ended
 from loopx.client import Client
 from loopx.errors import BadInput, LoopXError, NotFound, Unavailable
 from loopx.model.action import Action
+from loopx.model.text import one_line
+from loopx.state.store import Store
 
 _POLL_SECONDS = 0.1
 _NOTICE_SECONDS = 5
@@ -68,17 +71,28 @@ class Watch:
 
     def wind_down(self, progress: Progress) -> None:
         """Let notices go out, and let the worker finish any turn that it took for another goal."""
-        give_up_at = time.monotonic() + _NOTICE_SECONDS
         with suppress(Unavailable):
-            while self._client.overview()["undelivered_notices"]:
-                if time.monotonic() > give_up_at or not self._pause():
-                    break
+            self._wait_for_notices(progress)
             self._worker.send(signal.SIGUSR2)  # Claim nothing more.
             if others := self._turns_on_own_worker():
                 names = ", ".join(row["id"] for row in others)
                 progress.note(f"Finishing a turn of {names} before leaving. Ctrl-C stops it.")
                 while self._turns_on_own_worker() and self._pause():
                     pass
+
+    def _wait_for_notices(self, progress: Progress) -> None:
+        """Wait for as long as notices keep going out, and name those that do not."""
+        fewest, give_up_at = math.inf, 0.0
+        while left := self._client.overview()["undelivered_notices"]:
+            if left < fewest:
+                fewest, give_up_at = left, time.monotonic() + _NOTICE_SECONDS
+            if time.monotonic() > give_up_at or not self._pause():
+                from loopx.service.notices.delivery import unsent  # Slow to import.
+
+                titles = one_line("; ".join(unsent(Store(self._client.settings))), 300)
+                notices = wording.count(left, "notice")
+                progress.note(f"{notices} not sent yet, for the next worker to send: {titles}")
+                return
 
     def _tend(self, progress: Progress) -> None:
         progress.note(*self._children.tend())
