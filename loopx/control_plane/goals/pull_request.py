@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Iterator
 
 from loopx.control_plane.goals import ending
-from loopx.control_plane.quota.decision import Blocker
+from loopx.control_plane.quota import remedies
+from loopx.control_plane.quota.decision import Blocker, Cause
 from loopx.control_plane.todos import board
-from loopx.model.action import Action
 from loopx.model.change import Change
 from loopx.model.goal import OBJECTIVE, Archive, Goal, Phase
 from loopx.model.host import Obstacle
@@ -120,16 +120,6 @@ def of(goal: Goal) -> PullRequest:
     return goal.state.pull_request
 
 
-def next_look(goal: Goal) -> Millis | None:
-    """When the goal last had news for the forge, so that each piece of news rings its alarm.
-
-    A visit sets the alarm for the next poll itself, which leaves a waiting goal unwritten.
-    """
-    if (pull := goal.state.pull_request) is None:
-        return None
-    return max(pull.changed_at, goal.tally.since, *(gate.opened_at or 0 for gate in goal.gates))
-
-
 def blockers(goal: Goal, now: Millis) -> Iterator[Blocker]:
     """What a delivered goal waits for. The forge never holds up work that is still to do."""
     pull = goal.state.pull_request
@@ -137,17 +127,18 @@ def blockers(goal: Goal, now: Millis) -> Iterator[Blocker]:
         return
     if (setback := pull.setback) is not None:
         reason = f"{setback.obstacle.problem.rstrip('.')}. {setback.obstacle.fix}"
-        remedy = f"loopx goal retry {goal.id}"
+        remedy = remedies.on_goal("retry", goal.id)
         if setback.passing:
-            yield _waiting(reason, remedy, lifts_at=max(setback.retry_at, now))
+            yield Blocker(Cause.PULL_REQUEST, reason, remedy, max(setback.retry_at, now))
         else:
-            yield Blocker("health", Action.UNHEALTHY, "blocked", reason, remedy)
+            yield Blocker(Cause.HEALTH, reason, remedy)
     elif pull.number is None or pull.pushed != pull.head or pull.unanswered:
         reason = "the work has passed its checks, and is on its way to the pull request"
-        yield _waiting(reason, "celery -A loopx worker", lifts_when="a worker has pushed it")
+        when = "a worker has pushed it"
+        yield Blocker(Cause.PULL_REQUEST, reason, remedies.START_A_WORKER, lifts_when=when)
     else:
         reason = f"the pull request waits for a person to review and merge it: {pull.url}"
-        yield _waiting(reason, f"Review and merge {pull.url}")
+        yield Blocker(Cause.PULL_REQUEST, reason, remedies.Remedy(f"Review and merge {pull.url}"))
 
 
 def document(goal: Goal) -> dict[str, object] | None:
@@ -156,9 +147,3 @@ def document(goal: Goal) -> dict[str, object] | None:
     if pull is None or pull.number is None:
         return None
     return {"number": pull.number, "url": pull.url, "state": pull.state.value}
-
-
-def _waiting(
-    reason: str, remedy: str, lifts_at: Millis | None = None, lifts_when: str = ""
-) -> Blocker:
-    return Blocker("pull_request", Action.QUIET, "blocked", reason, remedy, lifts_at, lifts_when)

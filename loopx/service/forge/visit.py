@@ -334,7 +334,10 @@ class Visit:
     @cached_property
     def _branch(self) -> Branch:
         if (branch := placement.branch_of(self._settings, self._goal)) is None:
-            raise ForgeError("the workspace is not a git repository", "Correct `workspace`")
+            raise ForgeError(
+                "no worker can see the goal's repository",
+                "Start one that can, or correct `workspace`",
+            )
         return branch
 
 

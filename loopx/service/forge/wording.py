@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 from loopx.control_plane.goals import pull_request
 from loopx.control_plane.quota.decision import Decision
-from loopx.control_plane.quota.task_orchestration import standing_of
 from loopx.model.action import Standing
 from loopx.model.goal import Archive, Goal, GoalStatus, Phase, TodoStatus
 from loopx.model.pull_request import PullState, Request, inert
@@ -90,7 +89,7 @@ def _comments(goal: Goal, decision: Decision) -> Iterator[Comment]:
     if pull.unanswered and is_delivered and pull.pushed == pull.head:
         key = f"answer {digest(' '.join(each.todo_id for each in pull.unanswered))}"
         yield Comment(key, number, _answer(goal), pull.unanswered)
-    if (stop := _STOPS.get(standing_of(decision))) and not decision.blockers[0].lifts_when:
+    if stop := _STOPS.get(decision.standing):
         yield _stopped(goal, decision, number, stop)
 
 
@@ -99,13 +98,15 @@ def _stopped(goal: Goal, decision: Decision, number: int, stop: str) -> Comment:
     blocker = decision.blockers[0]
     key = f"{stop} {goal.state.spent.turns}"
     lifts = "This lifts it:"
-    if standing_of(decision) is Standing.GATED:
+    if decision.standing is Standing.GATED:
         key = f"{stop} {goal.open_gates[0].id} {goal.open_gates[0].opened_at}"
     elif blocker.lifts_at is not None:  # A budget that renews stops the goal again and again.
         key, lifts = stop, f"It goes on by itself at {format_time(blocker.lifts_at)}, or now with:"
     why = f"The goal `{goal.id}` has stopped {stop}:"
     return Comment(
-        key, number, "\n\n".join((why, _block(blocker.reason), lifts, _block(blocker.remedy)))
+        key,
+        number,
+        "\n\n".join((why, _block(blocker.reason), lifts, _block(blocker.remedy.command))),
     )
 
 

@@ -13,6 +13,7 @@ from loopx.model.spec import MonitorSpec, Template, TriggerSpec
 from loopx.model.text import one_line
 from loopx.model.trigger import Trigger
 from loopx.model.units import Millis, exact_duration, format_time
+from loopx.service import lifecycle
 from loopx.service.transitions import Actor, attempts
 from loopx.state import triggers
 from loopx.state.codec import Damaged
@@ -29,6 +30,7 @@ def store(ledger: Ledger, template: Template, actor: Actor) -> Document:
         raise BadInput.at("id", problem)
     if template.trigger.label and not template.spec.workspace:
         raise BadInput.at("workspace", "a label needs the repository whose issues carry it. Set it")
+    template = lifecycle.pinned(template)
 
     def edit(old: Trigger | None, now: Millis) -> Trigger:
         due_at = next_run(template.trigger, now)
