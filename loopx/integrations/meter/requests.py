@@ -1,11 +1,13 @@
 """Reads a request to a model, in any of three dialects, for the most that it can use."""
 
-import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from enum import Enum
 from functools import cached_property
 from typing import Any
+
+from msgspec import DecodeError
+from msgspec.json import decode, encode
 
 from loopx.model.host import Obstacle
 from loopx.model.text import one_line
@@ -56,9 +58,9 @@ class Request:
     def __init__(self, dialect: Dialect, raw: bytes) -> None:
         self.dialect = dialect
         try:
-            self._body: dict[str, Any] = json.loads(raw)
-            self._read(_encoded(self._body))
-        except (TypeError, AttributeError, KeyError, RecursionError) as error:
+            self._body: dict[str, Any] = decode(raw)
+            self._read(encode(self._body))
+        except (DecodeError, TypeError, AttributeError, KeyError, RecursionError) as error:
             raise ValueError("it does not have the shape of a request to a model") from error
 
     def _read(self, encoded: bytes) -> None:
@@ -76,13 +78,14 @@ class Request:
         self.least_limit = min(self.limit, shortest)
         self.may_write_cache = self.dialect is not Dialect.MESSAGES or b'"cache_control"' in encoded
         self.may_cache_for_an_hour = b'"ttl":"1h"' in encoded
+        self._blocks = list(_blocks(self._items))
         self._refuse_unbounded()
         self.unseen = next(self._unseen_inputs(), "")
         """The name of some input whose size the request does not show."""
         tools = body.get("tools") or ()
         hidden = sum(tool.get("type") not in (None, "function", "custom") for tool in tools)
         added = _FRAMING + _TOOL_INSTRUCTIONS * (bool(tools) + hidden)
-        seen = len(encoded) + self._for_images(self._items) + added
+        seen = len(encoded) + self._for_images(self._blocks) + added
         self.most_input = max(seen, WHOLE_CONTEXT) if self.unseen else seen
         """No token is shorter than a byte."""
 
@@ -92,7 +95,7 @@ class Request:
         if self.unseen or settings != same or items[: len(first)] != first:
             return None
         more = self._items[len(first) :]
-        return len(_encoded(more)) + self._for_images(more) + _FRAMING
+        return len(encode(more)) + self._for_images(_blocks(more)) + _FRAMING
 
     def with_limit(self, limit: int) -> bytes:
         """Return what is sent on: the very fields that were read, and this limit on the output."""
@@ -108,7 +111,7 @@ class Request:
         body |= dict.fromkeys(named, limit)
         if limit < self.limit and limit <= self._thinking:
             body["thinking"] = body["thinking"] | {"budget_tokens": limit - 1}
-        return _encoded(body)
+        return encode(body)
 
     @property
     def _items(self) -> list[Any]:
@@ -123,20 +126,16 @@ class Request:
 
     def _refuse_unbounded(self) -> None:
         body = self._body
-        for tool in _all_tools(body.get("tools"), self._items):
+        for tool in _all_tools([body, *self._blocks]):
             kind = tool.get("type") or "custom"
             if not _HOSTS_OWN_TOOLS.fullmatch(kind) and tool.get("execution") != "client":
                 what = f'the service runs the tool "{one_line(kind, 60)}" at a cost with no bound'
                 raise Unbounded(what, "Take that tool from the host, or remove host.meter")
-        managed = _encoded(body.get("context_management"))
+        managed = encode(body.get("context_management"))
         features = (
             *(name for name in _UNBOUNDED if body.get(name) not in (None, False, [])),
             *(["compaction by the service"] if b'"type":"compact' in managed else []),
-            *(
-                ["audio"]
-                if any(b.get("type") == "input_audio" for b in _blocks(self._items))
-                else []
-            ),
+            *(["audio"] if any(b.get("type") == "input_audio" for b in self._blocks) else []),
             *(["a model that searches"] if re.search("search|:online", self.model) else []),
         )
         for feature in features:
@@ -145,7 +144,7 @@ class Request:
 
     def _unseen_inputs(self) -> Iterator[str]:
         yield from (name for name in _REFERENCES if self._body.get(name))
-        for block in _blocks(self._items):
+        for block in self._blocks:
             kind = block.get("type")
             is_stored = kind in (None, "reasoning") and block.get("id") and "role" not in block
             if kind in _UNSEEN or (is_stored and not block.get("encrypted_content")):
@@ -153,11 +152,11 @@ class Request:
             elif kind == "document" and block["source"]["type"] not in ("text", "content"):
                 yield "a document"
 
-    def _for_images(self, items: list[Any]) -> int:
+    def _for_images(self, blocks: Iterable[dict[str, Any]]) -> int:
         """An image counts by a fixed rule, and not by its bytes."""
         kinds = ("image", "input_image", "image_url", "computer_screenshot")
-        images = [block for block in _blocks(items) if block.get("type") in kinds]
-        return sum(self.dialect.image_tokens - len(_encoded(image)) for image in images)
+        images = [block for block in blocks if block.get("type") in kinds]
+        return sum(self.dialect.image_tokens - len(encode(image)) for image in images)
 
 
 def tier_of(fields: dict[str, Any]) -> dict[str, str]:
@@ -166,13 +165,11 @@ def tier_of(fields: dict[str, Any]) -> dict[str, str]:
     return {name: str(value) for name, value in named.items() if value not in _ORDINARY_TIERS}
 
 
-def _all_tools(tools: Any, items: list[Any]) -> Iterator[dict[str, Any]]:
-    for tool in (
-        *(tools or ()),
-        *(t for block in _blocks(items) for t in block.get("tools") or ()),
-    ):
-        yield tool
-        yield from _all_tools(tool.get("tools"), [])
+def _all_tools(owners: Iterable[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+    for owner in owners:
+        if tools := owner.get("tools"):
+            yield from tools
+            yield from _all_tools(tools)
 
 
 def _blocks(value: Any) -> Iterator[dict[str, Any]]:
@@ -201,8 +198,3 @@ def _count(name: str, value: object) -> int:
     if type(value) is not int or value < 1:
         raise ValueError(f"{name} must be a whole number above 0")
     return value
-
-
-def _encoded(value: object) -> bytes:
-    text = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
-    return text.encode(errors="backslashreplace")  # Half a surrogate pair stays a JSON escape.

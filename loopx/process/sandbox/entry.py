@@ -7,7 +7,7 @@ LoopX's stays inside. It runs for every command, so it imports only what is buil
 import _signal  # type: ignore[import-not-found]
 import _socket
 import marshal
-import os
+import posix
 import sys
 
 _CHANNEL = 3
@@ -28,14 +28,19 @@ def main(ports: str, *argv: str) -> None:
     channel.sendmsg([b"."], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, descriptors)])
     # The environment comes this way because bubblewrap, which runs outside, must not obey it.
     env = marshal.loads(b"".join(iter(lambda: channel.recv(65536), b"")))
-    os.set_inheritable(_CHANNEL, False)
+    posix.set_inheritable(_CHANNEL, False)
     for name in ("SIGINT", "SIGTERM", "SIGPIPE", "SIGXFSZ"):
         _signal.signal(getattr(_signal, name), _signal.SIG_DFL)
-    try:
-        os.execvpe(argv[0], argv, env)
-    except OSError as error:
-        channel.sendall(os.strerror(error.errno or 0).encode())
-        os._exit(127)
+    cause = "it is not there. If it is outside, name its folder in sandbox.read"
+    for folder in [""] if "/" in argv[0] else env.get("PATH", "/bin:/usr/bin").split(":"):
+        try:
+            posix.execve(f"{folder}/{argv[0]}" if folder else argv[0], argv, env)
+        except (FileNotFoundError, NotADirectoryError):
+            continue
+        except OSError as error:
+            cause = str(error.strerror)
+    channel.sendall(cause.encode())
+    posix._exit(127)
 
 
 if __name__ == "__main__":

@@ -5,13 +5,13 @@ import stat
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cache
+from itertools import accumulate
 from pathlib import Path
 from typing import NamedTuple
 
 from loopx.process.sandbox.tools import SYSTEM, is_below
 
-_MACHINE = ("/sys/devices/system/cpu", "/sys/fs/cgroup")
-"""Programs size their pools of threads by these."""
+_PROCESSORS = "/sys/devices/system/cpu"
 _GIT_IDENTITY = "[user]\n\tname = LoopX\n\temail = loopx@localhost\n"
 
 
@@ -30,7 +30,7 @@ def mount_arguments(
     own: Path,
     write: Iterable[Path],
     read: Iterable[Path],
-    tools: Iterable[Path],
+    tools: Iterable[str],
     hidden: Iterable[Path],
 ) -> list[str]:
     """Show the system, `tools` and `read` to read, and `write` and the goal's `own` to write.
@@ -41,13 +41,15 @@ def mount_arguments(
     write = list(write)
     writable = [os.path.realpath(path) for path in (*write, own)]
     mounts = [_Mount("/proc", "--proc"), _Mount("/dev", "--dev"), *private]
-    for path in (*SYSTEM, *_MACHINE):
+    for path in (*SYSTEM, _PROCESSORS):
         if os.path.islink(path):
             mounts.append(_Mount(path, "--symlink", os.readlink(path)))
         elif os.path.isdir(path):
             mounts.append(_Mount(path, "--ro-bind", path))
-    tools = [path for path in tools if not is_below(os.path.realpath(path), writable)]
-    for option, paths in (("--ro-bind", (*tools, *read)), ("--bind", write)):
+    for tool in tools:
+        binds = _binds("--ro-bind", tool, writable)
+        mounts += [mount for mount in binds if not is_below(mount.source, writable)]
+    for option, paths in (("--ro-bind", read), ("--bind", write)):
         mounts += [mount for path in paths for mount in _binds(option, path, writable)]
     mounts = _without_needless(sorted(dict.fromkeys(mounts), key=lambda mount: mount.at), private)
     covers = [
@@ -81,7 +83,7 @@ def _private_folders(own: Path) -> list[_Mount]:
     return [_Mount(at, "--bind", str(source)) for at, source in places.items()]
 
 
-def _binds(option: str, path: Path, writable: list[str]) -> list[_Mount]:
+def _binds(option: str, path: Path | str, writable: list[str]) -> list[_Mount]:
     """Show a path by its own name and its real one, unless a host may have made it a link."""
     name, real = os.path.normpath(path), os.path.realpath(path)
     if not os.path.exists(real) or (name != real and _passes_a_link_in(writable, Path(name))):
@@ -114,7 +116,8 @@ def _without_needless(mounts: list[_Mount], private: list[_Mount]) -> list[_Moun
 def _covers(mounts: list[_Mount], option: str, source: str, paths: Iterable[str]) -> list[_Mount]:
     binds = [mount for mount in mounts if mount.option.endswith("bind")]
     covers = []
-    for path in set(paths):
+    sources = tuple(bind.source for bind in binds)
+    for path in {path for path in paths if path.startswith(sources)}:
         for bind in binds:
             if is_below(path, [bind.source]) and _is_reachable(path, bind.source):
                 at = os.path.normpath(os.path.join(bind.at, os.path.relpath(path, bind.source)))
@@ -156,8 +159,12 @@ def _may(right: int, path: Path | str) -> bool:
 
 def _is_reachable(path: str, source: str) -> bool:
     with suppress(OSError):
-        between = (folder for folder in Path(path).parents if is_below(folder, [source]))
-        return os.path.exists(path) and all(_may(os.X_OK, folder) for folder in between)
+        between = accumulate(
+            path.removeprefix(source).split("/")[1:-1], os.path.join, initial=source
+        )
+        return os.path.exists(path) and (
+            path == source or all(_may(os.X_OK, each) for each in between)
+        )
     return False
 
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 _ADDRESS = re.compile(r"(?:\[([0-9a-f:.]+)\]|([a-z0-9_*.-]{1,253}?)\.?)(?::([0-9]{1,5}))?")
 _LOCAL_NAMES = (".localhost", ".local", ".internal", ".lan", ".home.arpa")
+_SITE_LOCAL = ip_network("fec0::/10")
 _WRAPS_IPV4 = tuple(map(ip_network, ("::ffff:0:0/96", "::/96", "64:ff9b::/96")))
 
 
@@ -36,7 +37,7 @@ def parse_address(text: str) -> Address | None:
 def is_public(host: str) -> bool:
     """Say whether a number, or by its look a name, lies beyond this machine and its networks."""
     if number := _as_number(host):
-        return number.is_global and not number.is_multicast
+        return number.is_global and not (number.is_multicast or number in _SITE_LOCAL)
     return "." in host and not host.endswith(_LOCAL_NAMES)
 
 

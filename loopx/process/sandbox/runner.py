@@ -25,7 +25,8 @@ from loopx.process.sandbox.bubblewrap import ISOLATION, find_bubblewrap
 from loopx.process.sandbox.network import Network
 from loopx.process.sandbox.proxy import Proxy
 
-_ENTRY = Path(__file__).with_name("entry.py")
+_ENTRY = str(Path(__file__).with_name("entry.py"))
+_PYTHON = os.path.realpath(sys.executable)
 _DEAF_TO_STOPS = ("/bin/sh", "-c", 'trap "" INT TERM; exec "$@"', "sh")
 """Bubblewrap would die of the first signal, and take the program's moment to clean up."""
 _MOST_DENIALS = 20
@@ -97,15 +98,15 @@ class SandboxedRunner(RunnerWrapper):
     def _wrapper(self, command: Command, cwd: Path, private: list[Path]) -> list[str]:
         if isinstance(bubblewrap := find_bubblewrap(), Obstacle):
             raise OSError(bubblewrap.problem)
-        sandbox, python = self._sandbox, os.path.realpath(sys.executable)
-        programs = (python, program_of(command) or "", *sandbox.programs)
-        certificates = {Path(os.environ[name]) for name in CERTIFICATES if name in os.environ}
+        sandbox = self._sandbox
+        programs = (_PYTHON, program_of(command) or "", *sandbox.programs)
+        certificates = {os.environ.get(name, "") for name in CERTIFICATES}
         shown = tools.installations(programs, untrusted=sandbox.write)
-        shown |= {path for path in (_ENTRY, *certificates) if path.is_absolute()}
+        shown += filter(os.path.isabs, (_ENTRY, *certificates))
         mounts = files.mount_arguments(
             sandbox.own, (*sandbox.write, *private), sandbox.read, shown, sandbox.hidden
         )
-        start = ("--chdir", str(cwd.absolute()), python, "-IS", str(_ENTRY))
+        start = ("--chdir", str(cwd.absolute()), _PYTHON, "-IS", _ENTRY)
         return [*_DEAF_TO_STOPS, bubblewrap, *ISOLATION, *mounts, *start]
 
 

@@ -18,41 +18,44 @@ _SIGNS = "pyvenv.cfg conda-meta libexec shims pkg/tool lib/node_modules lib/pyth
 """A folder with one of these is an installation, and no place for a person's own files."""
 
 
-def installations(programs: Iterable[str], untrusted: tuple[Path, ...]) -> set[Path]:
+def installations(programs: Iterable[str], untrusted: tuple[Path, ...]) -> list[str]:
     """Return what the worker's PATH and these programs need, beyond the system's folders.
 
     Nothing below `untrusted` is looked at, since a host can put links there.
     """
     home = Path.home()
-    found = {home / name for name in _MANAGED.split()}
-    for folder in map(Path, os.environ.get("PATH", "").split(os.pathsep)):
-        if folder.is_absolute() and not is_below(folder, untrusted):
+    found = [f"{home}/{name}" for name in _MANAGED.split()]
+    for path in dict.fromkeys((*os.environ.get("PATH", "").split(os.pathsep), *programs)):
+        if path.startswith("/") and not is_below(path, untrusted):
             with suppress(OSError):
-                found |= _of_folder(folder, folder.stat().st_mtime_ns, home)
-    for program in map(Path, programs):
-        if program.is_absolute() and not is_below(program, untrusted):
-            found.update(_of_program(program, home))
-    return {path for path in found if not home.is_relative_to(path) and not _is_system(path)}
+                found += _needed_for(path, os.stat(path).st_ctime_ns, home)
+    return [path for path in dict.fromkeys(found) if os.path.exists(path)]
 
 
 def is_below(path: Path | str, folders: Iterable[Path | str]) -> bool:
     """Say whether the path is one of the folders, or lies in one."""
     inner = f"{path}/"
-    return any(inner.startswith(f"{folder}/") or str(folder) == "/" for folder in folders)
+    for folder in map(str, folders):  # noqa: SIM110 (it runs hundreds of times for each command)
+        if inner.startswith(f"{folder}/") or folder == "/":
+            return True
+    return False
 
 
 @lru_cache(maxsize=256)
-def _of_folder(folder: Path, _changed_at: int, home: Path) -> frozenset[Path]:
-    found = {_installation(folder, home) or folder}
+def _needed_for(path: str, _changed_at: int, home: Path) -> tuple[str, ...]:
+    found = set((_of_folder if os.path.isdir(path) else _of_program)(Path(path), home))
+    found = {each for each in found if not home.is_relative_to(each) and not is_below(each, SYSTEM)}
+    return tuple(str(each) for each in found if found.isdisjoint(each.parents))
+
+
+def _of_folder(folder: Path, home: Path) -> Iterator[Path]:
+    yield _installation(folder, home) or folder
+    if folder.name == "bin":
+        yield folder.with_name("lib")
     with os.scandir(folder) as entries:
         for entry in entries:
-            if entry.is_symlink() and not _is_system(os.path.realpath(entry)):
-                found.update(_of_program(Path(entry), home))
-    if found == {folder}:
-        found.add(folder.with_name("lib") if folder.name == "bin" else folder)
-    else:
-        found.update(_of_program(folder / "python", home))
-    return frozenset(found)
+            if entry.is_symlink() and not is_below(os.path.realpath(entry), SYSTEM):
+                yield from _of_program(Path(entry), home)
 
 
 def _of_program(program: Path, home: Path) -> Iterator[Path]:
@@ -83,7 +86,3 @@ def _installation(folder: Path, home: Path) -> Path | None:
 
 def _has_sign(prefix: Path) -> bool:
     return any(next(prefix.glob(sign), None) for sign in _SIGNS.split())
-
-
-def _is_system(path: Path | str) -> bool:
-    return is_below(path, SYSTEM)
