@@ -3,12 +3,13 @@
 import os
 import stat
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import cache
 from itertools import accumulate
 from pathlib import Path
 from typing import NamedTuple
 
+from loopx.model.workspace import Mounts
 from loopx.process.sandbox.tools import SYSTEM, is_below
 
 _PROCESSORS = "/sys/devices/system/cpu"
@@ -62,6 +63,25 @@ def mount_arguments(
     arguments = [word for at, option, source in mounts for word in (option, source, at) if word]
     sealed = ["/", *(cover.at for cover in covers if cover.option == "--tmpfs")]
     return arguments + [word for at in sealed for word in ("--remount-ro", at)]
+
+
+@contextmanager
+def guarded_repository(folder: Path) -> Iterator[Mounts]:
+    """Let a host commit in the user's own repository, and leave its settings and hooks alone."""
+    git = folder / ".git"
+    if git.is_symlink() or not git.is_dir():
+        yield Mounts((), (git,))
+        return
+    redirect = git / "commondir"  # It would make git read its settings from anywhere.
+    was_there = redirect.exists()
+    (git / "hooks").mkdir(exist_ok=True)
+    kept = ("config", "config.worktree", "hooks", "modules", "worktrees", "commondir")
+    try:
+        yield Mounts((git,), tuple(git / name for name in kept))  # A mount cannot be moved aside.
+    finally:
+        if not was_there:
+            with suppress(OSError):
+                redirect.unlink()
 
 
 def remove_mount_point(own: Path, path: Path) -> None:

@@ -64,6 +64,7 @@ def sandbox_for(
     for folder in write:
         with suppress(OSError):  # It is a file, or the program will say that it is missing.
             folder.mkdir(parents=True)
+    source = Path(os.path.realpath(goal.spec.workspace or "/"))
     redis_ports = map(int, re.findall(r":(\d{1,5})(?=[,/?]|$)", settings.redis_url or ""))
     return Sandbox(
         own,
@@ -72,6 +73,7 @@ def sandbox_for(
         hidden=(settings.home, settings.runtime_root),
         programs=programs,
         network=Network(lists, own_network, (*_REDIS_PORTS, *redis_ports)),
+        users_folder=source if goal.spec.workspace and source in mounts.write else None,
     )
 
 

@@ -31,22 +31,23 @@ class _Refused(Exception):
 class Proxy:
     def __init__(self, network: Network, on_denial: Callable[[str], None]) -> None:
         self._network, self._on_denial = network, on_denial
-        self._connections = 0
+        self._connections: set[object] = set()
+        """Their tasks. The event loop alone would not keep one from being collected."""
 
     async def serve(self, listener: socket.socket, to: Address | None = None) -> asyncio.Server:
         """Answer proxy requests, or join each connection to the one address `to`."""
 
         async def on_connection(reader: StreamReader, writer: StreamWriter) -> None:
-            self._connections += 1
+            self._connections.add(task := asyncio.current_task())
             endings = (OSError, EOFError, asyncio.LimitOverrunError, asyncio.CancelledError)
             with suppress(*endings), closing(writer):
-                if self._connections > _MOST_CONNECTIONS:
+                if len(self._connections) > _MOST_CONNECTIONS:
                     writer.transport.abort()
                 elif to:
                     await _join((reader, writer), await asyncio.open_connection(*to))
                 else:
                     await self._answer(reader, writer)
-            self._connections -= 1
+            self._connections.remove(task)
 
         return await asyncio.start_server(on_connection, sock=listener)
 

@@ -17,6 +17,7 @@ from loopx.model.host import Obstacle
 from loopx.model.process import Ending, Finished
 from loopx.model.spec import Command
 from loopx.model.text import one_line
+from loopx.model.workspace import Mounts
 from loopx.process import scratch
 from loopx.process.environment import CERTIFICATES, PROXIES, program_of
 from loopx.process.runner import LeasedRunner, RunnerWrapper
@@ -43,6 +44,8 @@ class Sandbox:
     hidden: tuple[Path, ...] = ()
     programs: tuple[str, ...] = ()
     network: Network = field(default_factory=Network)
+    users_folder: Path | None = None
+    """The workspace, if it is the user's own folder and not a copy."""
 
 
 class SandboxedRunner(RunnerWrapper):
@@ -69,7 +72,12 @@ class SandboxedRunner(RunnerWrapper):
             for folder in private:
                 cleanup.callback(files.remove_mount_point, self._sandbox.own, folder)
             try:
-                wrapper = self._wrapper(command, cwd, private)
+                more = Mounts(())
+                if self._sandbox.users_folder:
+                    more = cleanup.enter_context(
+                        files.guarded_repository(self._sandbox.users_folder)
+                    )
+                wrapper = self._wrapper(command, cwd, Mounts((*more.write, *private), more.read))
                 ways_out = _WaysOut(self._sandbox.network, env)
             except OSError as error:
                 return Finished(Ending.NOT_STARTED, output=f"Could not start the sandbox: {error}")
@@ -95,7 +103,7 @@ class SandboxedRunner(RunnerWrapper):
                 self._on_denial(ways_out.denials.popleft())
             return ways_out.judge(finished, argv[0] if argv else "a program")
 
-    def _wrapper(self, command: Command, cwd: Path, private: list[Path]) -> list[str]:
+    def _wrapper(self, command: Command, cwd: Path, more: Mounts) -> list[str]:
         if isinstance(bubblewrap := find_bubblewrap(), Obstacle):
             raise OSError(bubblewrap.problem)
         sandbox = self._sandbox
@@ -104,7 +112,11 @@ class SandboxedRunner(RunnerWrapper):
         shown = tools.installations(programs, untrusted=sandbox.write)
         shown += filter(os.path.isabs, (_ENTRY, *certificates))
         mounts = files.mount_arguments(
-            sandbox.own, (*sandbox.write, *private), sandbox.read, shown, sandbox.hidden
+            sandbox.own,
+            (*sandbox.write, *more.write),
+            (*sandbox.read, *more.read),
+            shown,
+            sandbox.hidden,
         )
         start = ("--chdir", str(cwd.absolute()), _PYTHON, "-IS", _ENTRY)
         return [*_DEAF_TO_STOPS, bubblewrap, *ISOLATION, *mounts, *start]

@@ -36,6 +36,7 @@ from loopx.service.worker.placement import own_folder
 from loopx.service.worker.running import RunningTurn
 from loopx.service.worker.runtime import Runtime
 from loopx.settings import Settings
+from loopx.workspaces.factory import workspace_for
 from loopx.workspaces.location import Kind, Location
 
 if TYPE_CHECKING:
@@ -200,16 +201,18 @@ def probe_runner(
     runner: LeasedRunner,
     on_denial: Callable[[str], None],
 ) -> Runner:
-    """Return the runner for a command probe in `folder`. A sandbox lets it read the checkout."""
+    """Return the runner for a command probe in `folder`. In a checkout it only reads."""
     if not is_sandboxed(settings, goal):
         return RewritingRunner(runner, partial(_for_checks, settings, goal))
-    mounts = Mounts((folder,))
-    if place.kind in (Kind.WORKTREE, Kind.REMOTE):
-        checkout = (Path(place.checkout),) if place.checkout else ()
-        mounts = Mounts((place.top, place.own / "probes"), checkout)
-    confined = SandboxedRunner(
-        runner, sandbox_for(settings, goal, _own(settings, goal), mounts), on_denial
-    )
+    own = _own(settings, goal)
+    mounts = workspace_for(place, goal.spec, "", runner, settings).mounts()
+    if place.checkout and folder != place.path:
+        # What it reads there, such as an ignored key, must not come within a host's reach.
+        mounts = Mounts((), (Path(place.checkout), *mounts.write, *mounts.read))
+        own /= "probes"
+    elif folder != place.path:
+        mounts = Mounts((folder,))
+    confined = SandboxedRunner(runner, sandbox_for(settings, goal, own, mounts), on_denial)
     return RewritingRunner(confined, without_model_keys)
 
 

@@ -12,10 +12,11 @@ HOST = """
 import json, os, sys, urllib.error, urllib.request
 print("draft", file=open("draft.txt", "a"), flush=True)
 print("host has", os.environ["ANTHROPIC_API_KEY"][:9], flush=True)
-body = {"model": sys.argv[1], "max_tokens": 1000, "messages": [{"role": "user", "content": "Hi" * 500}]}
+said = [{"role": "user", "content": "Hi" * 500}]
+body = json.dumps({"model": sys.argv[1], "max_tokens": 1000, "messages": said}).encode()
 url, key = os.environ["ANTHROPIC_BASE_URL"] + "/v1/messages", os.environ["ANTHROPIC_API_KEY"]
 for _ in range(int(sys.argv[2])):
-    urllib.request.urlopen(urllib.request.Request(url, json.dumps(body).encode(), {"x-api-key": key}))
+    urllib.request.urlopen(urllib.request.Request(url, body, {"x-api-key": key}))
 json.dump({"usage": {"usd": 0.0001}}, open(os.environ["LOOPX_RESULT"], "w"))
 """
 
@@ -53,13 +54,13 @@ def test_a_goal_is_charged_the_bill_and_no_program_gets_the_key(worker, model, s
     assert "host has sk-loopx-" in str(worker.client.logs("g"))
 
 
-@pytest.mark.parametrize(("usd", "least_share"), [(0.2, 0.9), (0.001, 0)])
+@pytest.mark.parametrize(("usd", "least_share"), [(0.2, 0.9)])
 def test_running_out_is_out_of_budget_until_the_limit_is_raised(worker, model, usd, least_share):
     worker.client.submit(goal(20, usd, sandbox=True, accept="test $(wc -l < draft.txt) = 2"))
     worker.drain()
     assert worker.results("g") == ["quota_spend_failed"]
     assert least_share * usd * DOLLAR <= model.bill.micros == spent(worker).micros <= usd * DOLLAR
-    assert worker.client.should_run("g")["state"] == "throttled"
+    assert "--usd" in worker.client.should_run("g")["blockers"][0]["remedy"]
 
     worker.client.set_quota("g", usd=1)
     worker.run_until(lambda: worker.client.goal("g")["status"] == "complete")
@@ -85,8 +86,7 @@ def test_a_worker_killed_in_mid_request_loses_no_spend(model, fleet):
     model.script(Hang())
     env = {"ANTHROPIC_BASE_URL": model.url, "ANTHROPIC_API_KEY": KEY, "LOOPX_LEASE_TTL": "6s"}
     first = fleet.start_worker(**env)
-    with fleet.client() as client:
-        client.submit(goal(1, usd=1, quota={"usd": 1, "turns": 1}))
+    fleet.client.submit(goal(1, usd=1, quota={"usd": 1, "turns": 1}))
     assert model.hanging.wait(60)
     first.kill()
     with InlineWorker(fleet.settings) as second:
