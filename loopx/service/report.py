@@ -109,19 +109,24 @@ def _candidates(ledger: Ledger, since: Millis) -> Iterator[list[str]]:
 def _in_period(ledger: Ledger, row: Document, since: Millis) -> Document:
     """A goal's row, with what it did since that time and what it needs of a person."""
     events = takewhile(lambda e: e["at"] >= since, records.newest_events(ledger.store, row["id"]))
-    turns, count, finished = _Turns(), 0, False
+    turns, kinds, landing = _Turns(), Counter[str](), None
     for event in events:
         turns.add(event)
-        count, finished = count + 1, finished or event["kind"] == "completed"
+        kinds[event["kind"]] += 1
+        if landing is None and event["kind"] in ("landed", "land_failed"):
+            landing = event
+    needs = [] if row["ended_at"] else _needs(ledger, row)
+    if row["ended_at"] and landing and landing["kind"] == "land_failed":
+        needs.append({"reason": landing["summary"], "remedy": f"loopx land {row['id']}"})
     recent = {
-        "events": count,
-        "finished": finished and row["status"] == GoalStatus.COMPLETE,
+        "events": kinds.total(),
+        "finished": kinds["completed"] > 0 and row["status"] == GoalStatus.COMPLETE,
         "spent": {"turns": turns.charged, "tokens": turns.tokens, "usd": round(turns.usd, 6)},
         "results": dict(turns.results),
         "done": turns.counted[:DONE_SHOWN][::-1],
         "done_total": len(turns.counted),
     }
-    return {**row, "recent": recent, "needs": _needs(ledger, row)}
+    return {**row, "recent": recent, "needs": needs}
 
 
 def _needs(ledger: Ledger, row: Document) -> list[Document]:
@@ -131,7 +136,7 @@ def _needs(ledger: Ledger, row: Document) -> list[Document]:
         for blocker in row["blockers"]
         if blocker["needs_person"] and blocker["cause"] != "gate"
     ]
-    goal = ledger.read(row["id"]).goal if row["ended_at"] is None else None
+    goal = ledger.read(row["id"]).goal
     for gate in goal.open_gates[:DONE_SHOWN] if goal else ():
         remedy = f"loopx gate approve {row['id']} {gate.id}"
         needs.append({"reason": f"the gate {gate.id} asks: {gate.headline}", "remedy": remedy})

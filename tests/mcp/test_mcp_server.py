@@ -1,5 +1,7 @@
 import asyncio
 import json
+import os
+import subprocess
 import sys
 
 import mcp
@@ -9,8 +11,10 @@ from msgspec.structs import replace
 from loopx.errors import BadInput
 from loopx.mcp.answers import MOST_CHARS
 from loopx.mcp.server import create_server
+from tests.support.agent_programs import AgentPrograms
 from tests.support.inline import InlineWorker
-from tests.web.goals import a_goal, gated
+from tests.support.model_server import Call, Say
+from tests.web.goals import a_goal, gated, reporting
 from tests.web.test_roles import ADDED_BY
 
 NOT_TOOLS = {"wait", "status", "export", "import_file", "create_token"}

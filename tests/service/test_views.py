@@ -111,7 +111,7 @@ def test_the_streamed_status_is_the_status_in_memory_that_does_not_grow(client):
     streamed, whole = json.loads("".join(client.status_json())), client.status()
     assert streamed.keys() == whole.keys()
     assert [goal["todos"] for goal in streamed["goals"]] == [g["todos"] for g in whole["goals"]]
-    assert peak_with(600) < 1.5 * few
+    assert peak_with(400) < 1.4 * few
 
 
 def test_a_periods_report_has_what_ran_in_it_and_whatever_needs_a_person(client, worker):
