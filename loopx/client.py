@@ -29,6 +29,9 @@ from loopx.state import pools
 from loopx.state.ledger import Ledger
 from loopx.state.store import Store
 
+OnOutput = Callable[[str, str], None]
+"""Is told the name of a running check, and a piece of its output."""
+
 
 class Client:
     """Acts on a fleet's ledger, with or without a worker. It is safe to share between threads.
@@ -94,7 +97,7 @@ class Client:
         return submission.id
 
     def try_checks(
-        self, goal: Mapping[str, Any] | Submission, on_output: Callable[..., None] | None = None
+        self, goal: Mapping[str, Any] | Submission, on_output: OnOutput | None = None
     ) -> list[Document]:
         """Run a goal's `setup` and checks on its untouched base, with no host and nothing stored.
 
@@ -127,7 +130,11 @@ class Client:
         self._apply("resume", goal_id, commands.resume)
 
     def retry(self, goal_id: str) -> None:
-        """Clear back-off and health marks, and try `accept` again. Refused once it has ended."""
+        """Clear back-off and health marks, and try `accept` again.
+
+        A complete goal that could not land goes back to its host. Otherwise it is refused once the
+        goal has ended.
+        """
         self._apply("retry", goal_id, commands.retry)
 
     def cancel(self, goal_id: str) -> None:
@@ -265,22 +272,20 @@ class Client:
         self,
         goal_id: str,
         squash: bool = False,
-        on_output: Callable[..., None] | None = None,
+        on_output: OnOutput | None = None,
         *,
         if_version: str | None = None,
     ) -> Document:
         """Merge a goal onto today's base, run its checks on the result, and then move the base.
 
         `squash` makes one commit of it. On a conflict or a failed check, `landed` is false and
-        `reason` says why. Refused if the branch's `commit` is no longer `if_version`.
+        `reason` says why. Refused unless the goal is complete and has a branch, or if that
+        branch's `commit` is no longer `if_version`.
         """
         from loopx.service import landing
 
         goal_id, squash = arguments.an_id(goal_id), arguments.flag(squash, "squash")
-        if if_version is not None:
-            tip = (self.goal(goal_id)["branch"] or {}).get("commit")
-            versions.require(if_version, tip, f"the branch of {goal_id}")
-        return landing.land(self._ledger, goal_id, self._actor, squash=squash, on_output=on_output)
+        return landing.land(self._ledger, goal_id, self._actor, squash, on_output, if_version)
 
     # Budgets
 
@@ -305,8 +310,7 @@ class Client:
         for field in fields.keys() - Limits.__struct_fields__:
             raise BadInput.at(field, "belongs to a goal's quota, and not to a pool")
         unchanged = versions.same_pool(if_version, name)
-        unchanged(next((p for p in pools.all_pools(self._ledger.store) if p.name == name), None))
-        return views.pool(pools.set_pool(self._ledger.store, name, fields))
+        return views.pool(pools.set_pool(self._ledger.store, name, fields, unchanged))
 
     def pools(self) -> list[Document]:
         """List the shared budgets, with what is used and reserved."""

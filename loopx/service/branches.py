@@ -132,4 +132,4 @@ def _only_named(goal: Goal) -> Document | None:
 def _branch_of(settings: Settings, goal: Goal) -> "Branch | None":
     from loopx.service.worker import placement  # Slow to import, and many goals have no branch.
 
-    return getattr(placement, "branch_of", lambda *_: None)(settings, goal)
+    return placement.branch_of(settings, goal)

@@ -12,7 +12,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from loopx.control_plane.goals.document import Document, running_document
+from loopx.control_plane.goals.document import Document
 from loopx.errors import WorkspaceError
 from loopx.model.action import Standing
 from loopx.model.units import HOUR, Millis
@@ -109,7 +109,7 @@ def _bury_ended(
     batches = chain(*(fleet.batches_of_ids(ledger.store, index, 0, until) for index in indexes))
     for snapshot in chain.from_iterable(map(ledger.read_many, batches)):
         goal = snapshot.goal
-        if goal is None or not goal.state.status.has_ended or running_document(goal):
+        if goal is None or not goal.state.status.has_ended or goal.turns:
             continue
         tombstone, monitors = Tombstone.of(goal, forced=force), [m.id for m in goal.monitors]
         if tombstone.ended_at > until:

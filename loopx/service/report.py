@@ -5,10 +5,11 @@ from collections import Counter
 from collections.abc import Iterator
 from itertools import takewhile
 
-from loopx.control_plane.goals.document import Document
+from loopx.control_plane.goals.document import Document, progress_document
+from loopx.control_plane.quota import remedies
 from loopx.control_plane.quota.should_run_packet import spend_document
 from loopx.model.action import Action, Standing
-from loopx.model.goal import Goal, GoalStatus, TodoStatus
+from loopx.model.goal import GateCause, Goal, GoalStatus, TodoStatus
 from loopx.model.spec import TodoKind
 from loopx.model.text import command_line, one_line
 from loopx.model.turn import LoopXTurnResultKind
@@ -19,7 +20,6 @@ from loopx.state import fleet, records
 from loopx.state.ledger import Ledger
 
 DONE_SHOWN = 10
-_COUNTED = (LoopXTurnResultKind.VALIDATED_PROGRESS, LoopXTurnResultKind.VALIDATED_COMPLETION)
 _REPORTED_AT_ANY_AGE = (Standing.RUNNING, Standing.THROTTLED, Standing.UNHEALTHY, Standing.BLOCKED)
 _TIME_SPENT = {
     "working": (Standing.RUNNING,),
@@ -38,7 +38,7 @@ def of_goal(ledger: Ledger, goal_id: str) -> Document:
     snapshot = ledger.read(goal_id, archive=True)
     goal, archive = require_goal(snapshot), snapshot.archive
     assert archive is not None
-    tally = goal.tally
+    tally, progress = goal.tally, progress_document(goal)
     unchecked = [
         todo_id
         for todo_id, closure in archive.closures.items()
@@ -57,11 +57,12 @@ def of_goal(ledger: Ledger, goal_id: str) -> Document:
         "interventions": tally.interventions,
         "unchecked_todos": sorted(unchecked),
         "acceptance": {
-            "check": command_line(goal.spec.accept or "human"),
+            "check": command_line(goal.spec.accept or ("metric" if goal.spec.metric else "human")),
             "passed": goal.state.status is GoalStatus.COMPLETE,
             "evidence": goal.journal.gap or goal.journal.evidence,
         },
         "branch": branches.position(ledger.store.settings, goal),
+        **{name: progress[name] for name in ("metric", "pull_request", "landed")},
         **_how_turns_were_checked(ledger, goal_id),
     }
 
@@ -117,7 +118,9 @@ def _in_period(ledger: Ledger, row: Document, since: Millis) -> Document:
             landing = event
     needs = [] if row["ended_at"] else _needs(ledger, row)
     if row["ended_at"] and landing and landing["kind"] == "land_failed":
-        needs.append({"reason": landing["summary"], "remedy": f"loopx land {row['id']}"})
+        needs.append(
+            {"reason": landing["summary"], "remedy": remedies.on_goal("retry", row["id"]).command}
+        )
     recent = {
         "events": kinds.total(),
         "finished": kinds["completed"] > 0 and row["status"] == GoalStatus.COMPLETE,
@@ -138,7 +141,8 @@ def _needs(ledger: Ledger, row: Document) -> list[Document]:
     ]
     goal = ledger.read(row["id"]).goal
     for gate in goal.open_gates[:DONE_SHOWN] if goal else ():
-        remedy = f"loopx gate approve {row['id']} {gate.id}"
+        asks = gate.cause is GateCause.QUESTION
+        remedy = remedies.approve(row["id"], gate.id, needs_answer=asks).command
         needs.append({"reason": f"the gate {gate.id} asks: {gate.headline}", "remedy": remedy})
     return needs
 
@@ -156,30 +160,37 @@ class _Turns:
         self.charged, self.tokens, self.usd = 0, 0, 0.0
         self.results, self.verdicts = Counter[str](), Counter[str]()
         self.counted: list[Document] = []
-        """The turns whose work stands: not refused, sent back by the merge queue or rejected."""
+        """The turns whose work stands: validated, on the branch if there is one, not rejected."""
         self.rejected: list[str] = []
-        self._undone: set[str] = set()
+        self._merged: dict[str, str | None] = {}
 
     def add(self, event: Document) -> None:
-        kind, key = event["kind"], event.get("turn_key", "")
-        if kind in ("turn_rejected", "sent_back"):
-            self._undone.add(key)
-            self.rejected += [key] if kind == "turn_rejected" else []
-        if kind != "turn":
-            return
+        if event["kind"] == "turn_rejected":
+            self.rejected.append(event["turn_key"])
+        elif event["kind"] in views.MERGED:
+            self._merged[event["turn_key"]] = event["commit"]
+        elif event["kind"] == "turn":
+            self._add_turn(event)
+
+    def _add_turn(self, event: Document) -> None:
+        key, usage = event["turn_key"], event["usage"]
         self.results[event["result_kind"]] += 1
         if event["charged"]:
             self.charged += 1
-            self.tokens += event["usage"]["tokens"]
-            self.usd += event["usage"]["usd"]
-        if event["action"] == Action.REVIEW:
-            self.verdicts[event.get("verdict") or ""] += 1
-        elif event["action"] != Action.REPLY and event["result_kind"] in _COUNTED:
-            facts = {
-                name: event.get(name) for name in ("todo_id", "commit", "unchecked", "changed")
+            self.tokens += usage["tokens"]
+            self.usd += usage["usd"]
+        self.verdicts[event.get("verdict", "")] += 1
+        is_validated = LoopXTurnResultKind(event["result_kind"]).is_validated
+        stands = key in self._merged or (is_validated and event.get("published", True))
+        is_work = event["action"] not in (Action.REVIEW, Action.REPLY)
+        if is_work and stands and key not in self.rejected:
+            turn = {
+                name: event.get(name) for name in ("turn_key", "todo_id", "unchecked", "changed")
             }
-            turn = {"turn_key": key, "summary": one_line(event["summary"], 200), **facts}
-            self.counted += [] if key in self._undone else [turn]
+            commit = self._merged.get(key) or event["commit"]
+            self.counted.append(
+                {**turn, "summary": one_line(event["summary"], 200), "commit": commit}
+            )
 
 
 def _how_turns_were_checked(ledger: Ledger, goal_id: str) -> Document:

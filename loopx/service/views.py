@@ -11,14 +11,13 @@ from loopx.control_plane.goals.document import (
     goal_document,
     limits_document,
     pool_document,
-    running_document,
+    progress_document,
     time_or_none,
 )
 from loopx.control_plane.quota import budget
 from loopx.control_plane.quota.decision import QuotaPlan
 from loopx.control_plane.quota.should_run import decide
 from loopx.control_plane.quota.should_run_packet import blocker_document, spend_document
-from loopx.control_plane.quota.task_orchestration import standing_of
 from loopx.control_plane.todos.todo_summary import build_todo_summary
 from loopx.errors import NotFound
 from loopx.model.action import Standing
@@ -36,6 +35,8 @@ from loopx.state.snapshot import Snapshot
 
 BEAT_IS_LATE = 5 * SECOND
 DROPS_SHOWN = 50
+MERGED = ("merged", "writeback")
+"""The kinds of event that say that a turn's work has come through the merge queue."""
 
 
 def goal(ledger: Ledger, goal_id: str) -> Document:
@@ -146,10 +147,10 @@ def summaries(ledger: Ledger, goal_ids: Sequence[str], *, brief: bool = False) -
             "quota_version": versions.of_limits(quota),
             "spent": spend_document(goal.state.spent),
             "used": spend_document(budget.used(goal, plan.now)),
-            "running": running_document(goal),
+            **progress_document(goal),
             "events": goal.tally.events,
         }
-        if not brief:
+        if not brief:  # From the closures, as the goal's own count misses an older worker's.
             closures = records.read_closures(ledger.store, goal.id) if goal.state.closed else []
             done = sum(closure.status is TodoStatus.DONE for closure in closures)
             row |= {"todos_done": done, "todos_dropped": len(closures) - done}
@@ -189,10 +190,14 @@ def history(ledger: Ledger, goal_id: str, span: Span) -> list[Document]:
 
 
 def turn(ledger: Ledger, goal_id: str, named: str, field: str) -> Document:
-    """The event of a turn, from its key or from the number that the key starts with."""
+    """Find a turn's event by its key or number, with its commit as it reached the branch."""
+    merged: dict[str, str | None] = {}
     for event in records.newest_events(ledger.store, goal_id):
-        if event["kind"] == "turn" and named in (key := event["turn_key"], key.partition("-")[0]):
-            return event
+        key = event.get("turn_key") or ""
+        if event["kind"] in MERGED:
+            merged[key] = event["commit"]
+        elif event["kind"] == "turn" and named in (key, key.partition("-")[0]):
+            return {**event, "commit": merged.get(key) or event["commit"]}
     problem = f'{goal_id} has no turn "{one_line(named)}". See: loopx history {goal_id}'
     raise NotFound.at(field, problem)
 
@@ -244,7 +249,7 @@ def _document(snapshot: Snapshot) -> Document:
 def _verdict(plan: QuotaPlan) -> Document:
     decision = decide(plan)
     return {
-        "standing": standing_of(decision).value,
+        "standing": decision.standing.value,
         "should_run": decision.should_run,
         "effective_action": decision.action,
         "reason": decision.reason,
@@ -254,7 +259,7 @@ def _verdict(plan: QuotaPlan) -> Document:
 
 def gate_document(goal: Goal, gate: Gate, text: str) -> Document:
     journal = goal.journal
-    failure = journal.failure if gate.cause is not GateCause.ACCEPTANCE else None
+    failure = goal.failure_of(gate.blocks) if gate.cause is not GateCause.ACCEPTANCE else None
     return {
         "goal_id": goal.id,
         "goal_status": goal.state.status.value,
@@ -266,7 +271,10 @@ def gate_document(goal: Goal, gate: Gate, text: str) -> Document:
         "evidence": {
             "objective": one_line(goal.spec.objective, 300),
             "spent": spend_document(goal.state.spent),
-            "verified": [{"todo": each.about, "summary": each.text} for each in journal.verified],
+            "verified": [
+                {"todo": each.about, "summary": each.text, "unchecked": each.unchecked}
+                for each in journal.verified
+            ],
             "checks": journal.evidence,
             "failure": failure and {"summary": failure.about, "output": failure.text},
         },

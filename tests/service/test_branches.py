@@ -8,7 +8,7 @@ from loopx.errors import NotFound, Refused
 from loopx.service import branches
 from tests.support.inline import InlineWorker
 from tests.system.journeys.repository import AS_A_PERSON, FIX, Repository, turns_of
-from tests.web.goals import a_goal
+from tests.web.goals import a_goal, reporting
 
 
 @pytest.fixture
@@ -46,7 +46,7 @@ def test_every_view_says_how_far_the_branch_is_from_its_base(worker, repository)
         assert view["branch"] == expected
     keys = [turn["turn_key"] for turn in turns_of(client, "g")]
     assert (report["unchecked_turns"], report["unchanged_turns"]) == (keys, keys[1:])
-    with pytest.raises(Refused, match="if_version"):
+    with pytest.raises(Refused, match="since it was shown"):
         client.land("g", if_version=repository.git("rev-parse", "main"))
 
     shutil.rmtree(repository.path)
@@ -92,3 +92,22 @@ def test_a_patch_is_whole_and_split_by_file_whatever_the_names(worker, repositor
     client.submit(a_goal())
     with pytest.raises(Refused, match="has no branch"):
         client.diff("docs")
+
+
+def test_a_report_counts_reviews_and_leaves_out_work_that_was_rejected(worker, repository):
+    review = {"host": {"command": reporting(verdict="approve", summary="Fine")}}
+    scripts = {"fix": FIX, "note": "echo note > note.txt"}
+    client = worker.client
+    client.submit(by_todo(repository, scripts, validate="true", review=review))
+    worker.run_until(lambda: client.goal("g")["status"] == "complete")
+    done = client.report_since("1h")["goals"][0]["recent"]["done"]
+    assert [turn["commit"] for turn in done] == repository.git("rev-list", "main..loopx/g").split()[
+        ::-1
+    ]
+
+    assert client.reject_turn("g", done[1]["turn_key"], "No notes")["reverted"]
+
+    report = client.report("g")
+    assert report["reviews"] == {"approved": 2, "rejected": 0}
+    assert (report["rejected_turns"], report["unchecked_turns"]) == ([done[1]["turn_key"]], [])
+    assert client.report_since("1h")["goals"][0]["recent"]["done"] == done[:1]
