@@ -129,11 +129,11 @@ def goal_page(
 def summaries(ledger: Ledger, goal_ids: Sequence[str], *, brief: bool = False) -> list[Document]:
     """One row for each goal: its progress, its budget, and why it is or is not running."""
     rows, listing = [], branches.Listing(ledger.store.settings)
-    for plan in plans(ledger, list(ledger.read_many(goal_ids))):
-        goal = plan.goal
-        assert goal is not None
+    snapshots = list(ledger.read_many(goal_ids))
+    for snapshot, plan in zip(snapshots, plans(ledger, snapshots), strict=True):
+        goal = require_goal(snapshot)
         quota = goal.spec.quota
-        row = {
+        row: Document = {
             "id": goal.id,
             "objective": one_line(goal.spec.objective, 200),
             "status": goal.state.status.value,
@@ -150,6 +150,9 @@ def summaries(ledger: Ledger, goal_ids: Sequence[str], *, brief: bool = False) -
             **progress_document(goal),
             "events": goal.tally.events,
         }
+        for turn, shown in zip(goal.turns, row["running_turns"], strict=True):
+            lease = ledger.lease(goal.id, turn) if turn.beside else snapshot.lease
+            shown["lost"] = lease is not None and lease.until <= snapshot.now
         if not brief:  # From the closures, as the goal's own count misses an older worker's.
             closures = records.read_closures(ledger.store, goal.id) if goal.state.closed else []
             done = sum(closure.status is TodoStatus.DONE for closure in closures)

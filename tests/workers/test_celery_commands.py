@@ -3,11 +3,13 @@ from contextlib import suppress
 
 import psutil
 import pytest
+from celery import Celery
 
 from tests.support.certificates import self_signed
 from tests.support.fleet import CELERY, Fleet
 from tests.support.redis_server import RedisServer, free_port
 from tests.support.waiting import wait_for
+from tests.web.goals import a_goal
 from tests.workers import rig as probes
 
 
@@ -60,3 +62,22 @@ def test_an_acl_user_over_tls_works_and_flower_shows_no_password(tmp_path):
         assert "hunter2" not in page("/broker") + page("/api/workers") + worker.log + flower.log
         sockets = psutil.Process(flower.pid).net_connections()
         assert {each.laddr.ip for each in sockets if each.status == "LISTEN"} == {"127.0.0.1"}
+
+
+def test_tasks_of_the_table_answer_a_plain_celery_and_keep_a_token_out_of_the_log(fleet):
+    worker, url = fleet.start_worker(LOOPX_LOG_LEVEL="debug"), fleet.settings.redis_url
+    with Celery(broker=url, backend=url, set_as_current=False) as app:
+
+        def call(task, *args, **kwargs):
+            queue = fleet.settings.queue("control")
+            return app.send_task(f"loopx.{task}", args, kwargs, queue=queue).get(timeout=90)
+
+        secret = call("token.create", "ci", role="viewer", by="ann")["token"]
+        assert [each["created_by"] for each in call("token.list")] == ["ann"]
+        fleet.client.wait(call("goal.submit", a_goal()), 90)
+        assert call("report", "1h")["finished"] == 1
+        assert call("prune", older_than=0, dry_run=True)["pruned"] == ["docs"]
+        with pytest.raises(Exception, match="on_output"):
+            call("goal.land", "docs", on_output="print")
+    assert "loopx.token.create" in worker.log
+    assert secret[-48:] not in worker.log
