@@ -26,6 +26,8 @@ class Application(PatchedCelery):
             logging.getLogger("loopx").setLevel(level)
             if level > logging.WARNING:
                 logger.setLevel(level)
+        elif logger.level == logging.WARNING:  # Celery's default. Claims and settles still show.
+            logging.getLogger("loopx.turns").setLevel(logging.INFO)
 
 
 def _configuration(settings: Settings) -> dict[str, Any]:

@@ -173,11 +173,16 @@ class Store:
 
 
 def write_obstacle(store: Store) -> Obstacle | None:
-    """Why Redis would refuse a claim: it is full, its disk is, or it lacks replicas."""
+    """Say what in Redis stops claims: full memory or disk, too few replicas, or a failover."""
     try:
         store.redis.set(store.keys.prefix, "", xx=True)  # No such key, so nothing is written.
     except redis.RedisError as error:
         return as_obstacle(unavailable(error, server_url(store.settings)))
+    if store.sentinels:
+        changed_at = int(store.fetch("HGET", store.keys.fleet, "primary_at") or 0)
+        if (left := changed_at + store.settings.lease_ttl - store.now()) > 0:
+            problem = "Redis has failed over, and no turn starts for one lease after that"
+            return Obstacle(problem, f"Wait {left // SECOND + 1}s")
     return None
 
 

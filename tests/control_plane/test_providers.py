@@ -6,8 +6,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from loopx.control_plane.quota.provider import provider_named, static
+from loopx.control_plane.quota.provider import static
 from loopx.control_plane.quota.should_run import build_quota_should_run
+from loopx.integrations.providers import provider_named
 from loopx.model.units import SECOND
 from tests.control_plane.scripts import PROVIDER, asked, behaviours, scripted
 

@@ -39,7 +39,7 @@ def observe(change: Change, monitor: Monitor, text: str, seen: Observation, by: 
     goal, was_overdue = change.goal, is_overdue(monitor, change.now)
     polled = _apply(change, monitor, text, seen, by)
     # Last, as the work that this poll goes before may be the todo that it has just added.
-    if was_overdue and goal.state.turn is None:
+    if was_overdue and not goal.turns:
         goal.state.debt_paid |= _goes_before_work(goal, monitor)
     return polled
 
@@ -163,10 +163,10 @@ def _add_follow_up(change: Change, monitor: Monitor, task: str) -> str:
     """Add the todo for a change, or update that of the last change if no turn has it yet."""
     state = change.goal.state
     by = f"monitor {monitor.id}"
-    held = {turn.todo_id for turn in (state.turn, state.writeback and state.writeback.turn) if turn}
+    taken = {turn.todo_id for turn in (*change.goal.turns, *(entry.turn for entry in state.queue))}
     earlier = change.goal.find_work(monitor.follow_up)
     spec = TodoSpec(monitor.follow_up or "", task, priority=monitor.priority)
-    if earlier is not None and earlier.id not in held:
+    if earlier is not None and earlier.id not in taken:
         updated = board.open_todo(spec, ())
         assert isinstance(updated, Work)
         earlier.terms = updated.terms

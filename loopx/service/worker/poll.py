@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from loopx.control_plane.monitors import observations
 from loopx.control_plane.monitors.observations import Polled
-from loopx.errors import LoopXError, Refused
+from loopx.errors import LoopXError, NewerFormat, Refused
 from loopx.model.change import Change
 from loopx.model.goal import FROM_LOOPX, Goal
 from loopx.model.host import Obstacle
@@ -51,10 +51,14 @@ def poll(runtime: Runtime, goal_id: str, monitor_id: str, tried: Sequence[str] =
         if runtime.leaving.is_set():
             break  # The next tick sends the hint again.
         try:
-            return job.run(runtime.ledger.read(goal_id))
+            return job.run(job.read())
         except Conflict:
             continue
-        except codec.UNREADABLE:
+        except codec.UNREADABLE as error:
+            is_newer = isinstance(error, NewerFormat)
+            if is_newer and (site := placement.other_site(runtime, (), tried, codec.SCHEMA + 1)):
+                alarms.forward(runtime.store, job.alarm, site, [*tried, runtime.me.site])
+                return "passed_to_another_worker"
             alarms.take(runtime.store, job.alarm, MINUTE)
             raise
     return "worker_leaving"
@@ -67,6 +71,12 @@ class Poll:
         self._runtime, self._ledger, self._tried = runtime, runtime.ledger, tried
         self._goal_id, self._monitor_id = goal_id, monitor_id
         self.alarm = alarms.poll_alarm(goal_id, monitor_id)
+
+    def read(self) -> Snapshot:
+        """Read the goal. Raises NewerFormat, so that no probe runs for one that is misread."""
+        snapshot = self._ledger.read(self._goal_id)
+        codec.refuse_newer(f"the goal {self._goal_id}", snapshot.schema)
+        return snapshot
 
     def run(self, snapshot: Snapshot) -> str:
         """Poll if it is due. Raises Conflict only before the probe has run."""
@@ -83,7 +93,7 @@ class Poll:
             return "expired"
         place = placement.find_workspace(runtime.settings, goal)
         if _may_be_elsewhere(goal, monitor.spec, place) and (
-            site := placement.other_site(runtime, (), self._tried)
+            site := placement.other_site(runtime, (), self._tried, snapshot.schema)
         ):
             alarms.forward(runtime.store, self.alarm, site, [*self._tried, runtime.me.site])
             return "passed_to_another_worker"
@@ -157,7 +167,7 @@ class Poll:
         """Commit what the probe saw. With no `Polled`, the result was not wanted any more."""
         cut_short = bool(seen.error) and self._runtime.leaving.is_set()
         for attempt in attempts(self._goal_id):
-            snapshot = self._ledger.read(self._goal_id) if attempt else first
+            snapshot = self.read() if attempt else first
             monitor = self._live_monitor(snapshot)
             try:
                 if cut_short or monitor is None or not _is_same_poll(monitor, probed):

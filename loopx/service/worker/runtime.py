@@ -16,7 +16,7 @@ from loopx.model.units import SECOND, Millis
 from loopx.process import supervisor
 from loopx.service.worker.running import RunningTurn
 from loopx.state.alarms import TICK_STAMPS
-from loopx.state.codec import encode
+from loopx.state.codec import SCHEMA, encode
 from loopx.state.fleet import BEAT_STAMP
 from loopx.state.ledger import Ledger
 from loopx.state.sites import site_id
@@ -29,7 +29,7 @@ _HEAD_START_SECONDS = 1.0
 class Runtime:
     def __init__(self, ledger: Ledger, name: str, slots: int) -> None:
         self.ledger, self.store, self.settings = ledger, ledger.store, ledger.store.settings
-        self.me = Worker(name, site_id(self.settings), self.settings.capabilities, slots, format=2)
+        self.me = Worker(name, site_id(self.settings), self.settings.capabilities, slots, 0, SCHEMA)
         self.leaving = threading.Event()
         """Set at shutdown: nothing new is claimed."""
         self.out_of_grace = threading.Event()
@@ -131,17 +131,12 @@ class Runtime:
         *,
         starting: bool = False,
     ) -> list[Any]:
-        """Returns the results of the batch's own reads."""
+        """Run the batch with these turns' renewals. Returns the results of its own reads."""
         ttl = self.settings.lease_ttl
         for running in running_turns:
-            batch.do(
-                "renew",
-                running.goal_id,
-                running.turn.key,
-                ttl,
-                int(starting),
-                encode(running.usage),
-            )
+            # The meter stores its own usage, which a slow renewal must not overwrite.
+            usage = b"" if running.is_metered and not starting else encode(running.usage)
+            batch.do("renew", running.goal_id, running.turn.key, ttl, int(starting), usage)
         deadline = supervisor.now() + self.run_deadline  # From before the request: it may be slow.
         results = self.store.run(batch, patience).results
         for running, status in zip(running_turns, results, strict=False):

@@ -12,7 +12,7 @@ from loopx.service.worker.runtime import Runtime
 from loopx.settings import load_settings
 from loopx.state.connection import pool_options, safe_url, sentinels_of
 from loopx.state.ledger import Ledger
-from loopx.state.store import Batch, Store
+from loopx.state.store import Batch, Store, write_obstacle
 from tests.support.fleet import CELERY, PROGRAMS
 from tests.support.redis_server import free_port
 from tests.support.sentinel import PASSWORD, SentinelGroup
@@ -121,8 +121,11 @@ def test_no_acknowledged_commit_is_lost_and_claims_wait_for_a_lease(group, tmp_p
     assert not runtime.may_claim
     noticed_at = store.now()
     newcomer = Runtime(Ledger(store), "newcomer", slots=1)
+    newcomer.pulse()
+    assert "failed over" in write_obstacle(store).problem
     wait_for(lambda: (newcomer.pulse(), newcomer.may_claim)[1], PATIENCE)
     assert store.now() >= noticed_at + 5000
+    assert write_obstacle(store) is None
 
 
 def test_a_dead_sentinel_is_passed_over_and_a_wrong_name_is_named(group, tmp_path):
