@@ -22,6 +22,7 @@ from loopx.state.embedded import keeper
 
 EXAMPLES = Path(__file__).resolve().parent
 GOAL = "modernise"
+LOOPX = (sys.executable, "-P", "-m", "loopx")
 QUIET_POLLS = 12
 MARK = ".made-by-the-demo"
 
@@ -36,13 +37,14 @@ def main(folder: Path) -> int:
     say(f"The goal: modernise a copy of Python's wsgiref package, in {project}")
     say("Its host is ruff: a tool, not a model, so this needs no key and costs nothing.")
     say("\n$ loopx run goal.toml")
-    command = [sys.executable, "-P", "-m", "loopx", "run", "goal.toml"]
+    command = [*LOOPX, "run", "goal.toml"]
     with Client() as client, subprocess.Popen(command, cwd=project) as run:
         wait = lift_freeze_after_a_wait(client, run, project)
         if run.wait() != 0:
             return run.returncode
     say(f"\n{wait}")
-    show_and_merge(project)
+    if failure := review_and_land(project):
+        return failure
     say(f"\nThe changed code is in {project / 'wsgiref'}. To look at the goal's record:")
     say(f"  LOOPX_HOME={home} {Path(sysconfig.get_path('scripts'), 'loopx')} report {GOAL}")
     return 0
@@ -107,11 +109,19 @@ def polls(goal: dict[str, Any]) -> int:
     return int(goal["monitors"][0]["polls"])
 
 
-def show_and_merge(project: Path) -> None:
-    say(f"\n$ git log --oneline main..loopx/{GOAL}")
-    git(project, "log", "--oneline", "--no-decorate", f"main..loopx/{GOAL}")
-    say(f"\n$ git merge loopx/{GOAL}")
-    git(project, "merge", "--ff-only", f"loopx/{GOAL}")
+def review_and_land(project: Path) -> int:
+    """Move main, as a colleague would have meanwhile, and land the goal on top of that."""
+    (project / "NOTES.md").write_text("The code freeze is over.\n")
+    git(project, "add", "NOTES.md")
+    git(project, "commit", "--quiet", "--message", "Note the end of the freeze")
+    say("Meanwhile, main has gained a commit.")
+    for words in (("report", "--since", "1h"), ("land", GOAL)):
+        say(f"\n$ loopx {' '.join(words)}")
+        if failure := subprocess.run([*LOOPX, *words], cwd=project).returncode:
+            return failure
+    say("\n$ git log --oneline --graph")
+    git(project, "log", "--oneline", "--graph", "--no-decorate")
+    return 0
 
 
 def git(project: Path, *arguments: str) -> None:

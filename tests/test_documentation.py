@@ -28,6 +28,16 @@ RUN_ELSEWHERE = {
     "make chaos": "tests/system/chaos/test_chaos_runs.py",
     "make bench": ".ci/run",
 }
+AT_THE_END_OF_THE_WALK = """
+test "$(git show main:greetings.txt)" = "hello
+hello"
+test -z "$(git status --porcelain -- greetings.txt)"
+"""
+AUTHOR = {
+    f"GIT_{who}_{field}": value
+    for who in ("AUTHOR", "COMMITTER")
+    for field, value in (("NAME", "Reader"), ("EMAIL", "reader@example.com"))
+}
 BASE = {"objective": "Stand in for the reader's goal", "host": {"command": "true"}}
 GOALS_NAMED = {
     "GOAL": {},
@@ -64,7 +74,10 @@ def site(tmp_path_factory):
 
 @pages_with("sh", "console", "python")
 def test_the_commands_and_programs_of_a_page_run(site, page, tmp_path):
-    for language, code in blocks(page, "sh", "console", "python"):
+    examples = blocks(page, "sh", "console", "python")
+    if page.name == "start.md":  # One walk, in one shell.
+        examples = [("sh", "".join(code for _, code in examples) + AT_THE_END_OF_THE_WALK)]
+    for language, code in examples:
         if language == "console":
             code = re.sub(r"^\$ ", "", code, flags=re.M)
         if elsewhere := [test for start, test in RUN_ELSEWHERE.items() if code.startswith(start)]:
@@ -73,7 +86,7 @@ def test_the_commands_and_programs_of_a_page_run(site, page, tmp_path):
         code = code.replace("http://127.0.0.1:8000", site.address)
         code = re.sub("^curl ", lambda _: f"{program('curl')} --fail ", code, flags=re.M)
         runner = [sys.executable, "-c"] if language == "python" else ["sh", "-ec"]
-        ran = site.run([*runner, code], cwd=tmp_path)
+        ran = site.run([*runner, code], cwd=tmp_path, **AUTHOR)
         assert ran.returncode == 0, f"{code}\n{ran.stdout}\n{ran.stderr}"
 
 

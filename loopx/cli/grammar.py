@@ -45,7 +45,9 @@ LIMITS = (
 RUN = (
     argument("files", "FILE", "a goal file: .toml, .yaml or .json", nargs="*"),
     switch("--wait", "also wait for people, pull requests, resumes and budgets"),
-    SLOTS,
+    argument(
+        "-c --concurrency", "N", "turns at once (default: 8, or what parallel needs)", type=positive
+    ),
     argument("--objective", "TEXT", "with no file: what to achieve in the current folder"),
     argument("--accept", "CMD", "proves the goal (default: a person accepts it)"),
     argument("--validate", "CMD", "must pass for any turn to count"),

@@ -161,6 +161,7 @@ def _workspace_mistakes(goal: GoalFields, workspace: str | None) -> Iterator[Mis
         "sync": goal.sync,
         "land": goal.land != "branch",
         "parallel": goal.parallel > 1,
+        "review": goal.review,
         "accept_in": goal.accept_in == "checkout",
     }
     if not goal.given("workspace"):

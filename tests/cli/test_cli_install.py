@@ -95,12 +95,12 @@ def test_make_demo_installs_the_tool_that_is_its_host():
     assert "ruff" in project["optional-dependencies"][extra]
 
 
-def test_the_demo_ends_with_the_goal_complete_and_the_code_changed(fleet, tmp_path):
+def test_the_demo_ends_with_the_work_landed_on_a_base_that_moved(fleet, tmp_path):
     demo = fleet.run([sys.executable, REPOSITORY / "examples" / "demo.py", tmp_path / "demo"])
 
     project = tmp_path / "demo" / "project"
     assert demo.returncode == 0, demo.stdout + demo.stderr
-    for said in ("a tool, not a model", "modernise is complete", "polls and 0 turns"):
+    for said in ("a tool, not a model", "modernise is complete", "polls and 0 turns", "Landed"):
         assert said in demo.stdout
-    assert git(project, "rev-list", "--count", "HEAD") == "4\n"
+    assert git(project, "rev-list", "--count", "HEAD") == "6\n"
     assert 'f"' in (project / "wsgiref" / "handlers.py").read_text()

@@ -46,7 +46,7 @@ def test_with_no_file_it_commits_to_a_branch_and_then_stops_its_server(tmp_path)
     assert (first.returncode, again.returncode, same["spent"]["turns"]) == (0, 0, 1)
     assert "draft.txt" in first.stderr
     assert "\x1b" not in first.stdout
-    assert first.stdout.endswith(f"git merge loopx/{same['id']}\n")
+    assert first.stdout.endswith(f"Land it: loopx land {same['id']}\n")
     assert git(project, "show", f"loopx/{same['id']}:made").endswith("/celery\n")
 
 

@@ -25,9 +25,10 @@ def check(call: Call) -> Answer:
             "id": goal.id,
             "todos": len(goal.todos),
             "items": [{"id": t.id, "text": t.text, "done": t.done} for t in goal.todos],
+            "worst_case": explain.worst_case(goal),
             "warnings": [*obstacles, *advice],
         }
-        lines += _contents(goal)
+        lines += [*_contents(goal), found["worst_case"]["text"]]
         lines += [f"But it would not run: {obstacle}." for obstacle in obstacles]
         lines += [f"Warning: {warning}" for warning in advice]
         if call.args.run:

@@ -16,15 +16,17 @@ from loopx.cli.render.why import explanation
 from loopx.cli.render.wording import has_ended
 from loopx.client import Client
 from loopx.errors import WorkspaceError
+from loopx.model import limits
 from loopx.model.spec import Submission, is_git_url
 from loopx.model.text import one_line
 from loopx.model.units import SECOND
-from loopx.service import warnings
+from loopx.service import explain, warnings
 from loopx.state.sites import own_site
 from loopx.workspaces.advice import review_commands, uncommitted_changes
 from loopx.workspaces.location import Kind, locate
 
 _GRACE_SECONDS = 0.5
+_SLOTS = 8
 
 
 def run(call: Call) -> Answer:
@@ -44,7 +46,10 @@ def _run(call: Call, goals: Sequence[Submission], variables: dict[str, str]) -> 
     if not left:
         return _conclusion(client, goals)
     children = Children(client.settings, "run", **variables)
-    worker = children.add_worker_and_beat(call.args.concurrency, _grace_seconds(client))
+    # The merge queue of a parallel goal takes a slot too.
+    needed = sum(goal.spec.parallel + 1 for goal in goals if goal.spec.parallel > 1)
+    slots = call.args.concurrency or max(_SLOTS, min(needed, limits.PARALLEL + 1))
+    worker = children.add_worker_and_beat(slots, _grace_seconds(client))
     stream = sys.stderr if call.as_json else sys.stdout
     with stop_signals() as signals:
         watch = Watch(client, children, worker, signals, dict.fromkeys(ids, 0) | seen)
@@ -80,6 +85,7 @@ def _warnings(client: Client, goals: Sequence[Submission], args: Namespace) -> I
     # These are read at submission, so it does not matter that a checkout lacks them.
     inputs = {Path(file).name for file in (*args.files, args.todos_from or "")}
     for goal in goals:
+        yield f"{goal.id}: {explain.worst_case(goal)['text']}"
         yield from (f"Warning: {warning}" for warning in warnings.about(goal, client.goal))
     for folder in dict.fromkeys(filter(None, map(_checkout_left_alone, goals))):
         if changes := [p for p in uncommitted_changes(folder) if Path(p).name not in inputs]:

@@ -8,6 +8,7 @@ from loopx.model.text import one_line
 
 MOST_LINES = 15
 _MOST_NOTES = 3
+_NEXT_STEPS = ("accept", "baseline", "land")
 
 _VERDICTS = {
     "running": "is running",
@@ -55,8 +56,10 @@ def explanation(decision: Document, row: Document) -> list[str]:
 
 def _blockers(decision: Document, room: int) -> list[str]:
     """Fit the blockers into `room` lines, with one of each cause before a second of any."""
-    # Behind another blocker, `accept` is merely next, and no worker could start it.
-    blockers = [b for at, b in enumerate(decision["blockers"]) if not at or b["cause"] != "accept"]
+    # Behind another blocker, a free step is merely next, and no worker could start it.
+    blockers = [
+        b for at, b in enumerate(decision["blockers"]) if not at or b["cause"] not in _NEXT_STEPS
+    ]
     blocks = [_blocker(blocker, decision["scheduler"]["now"]) for blocker in blockers]
     if sum(map(len, blocks)) <= room:
         return [line for block in blocks for line in block]

@@ -26,8 +26,8 @@ RESULTS = {
     "wait": "waits",
 }
 _FAILED_STEPS = ("accept_failed", "sent_back", "land_failed", "forge_failed")
-_ABOUT_A_TURN = ("merged", "sent_back", "turn_rejected")
-_FREE_STEPS = ("accept", "writeback", "merge", "sync", "baseline", "land", "deliver")
+_ABOUT_A_TURN = ("merged", "writeback", "sent_back", "set_aside", "turn_rejected", "reverted")
+_FREE_STEPS = {"accept": "accept", "writeback": "merge", "baseline": "baseline", "land": "land"}
 _WAITS = {"review": "its review", "merge": "its merge", "person": "a person"}
 _MOST_SCORES = 20
 _FAILURES = ("validation_failed", "host_failure", "writeback_failed", "quota_spend_failed")
@@ -113,7 +113,7 @@ def describe_turn(turn: Document) -> str:
     """Name a running turn, such as "turn 3, index"."""
     action, subject = turn["action"], turn["todo_id"] or "the objective"
     if action in _FREE_STEPS:
-        return f"the {action} step"
+        return f"the {_FREE_STEPS[action]} step"
     subject = {"inbox_reply": "a reply", "review": f"review of {subject}"}.get(action, subject)
     return f"turn {turn_number(turn['turn_key'])}, {subject}"
 
