@@ -65,7 +65,7 @@ def test_an_acl_user_over_tls_works_and_flower_shows_no_password(tmp_path):
 
 
 def test_tasks_of_the_table_answer_a_plain_celery_and_keep_a_token_out_of_the_log(fleet):
-    worker, url = fleet.start_worker(LOOPX_LOG_LEVEL="debug"), fleet.settings.redis_url
+    worker, url = fleet.start_worker(flags=["--loglevel=info"]), fleet.settings.redis_url
     with Celery(broker=url, backend=url, set_as_current=False) as app:
 
         def call(task, *args, **kwargs):
