@@ -66,7 +66,8 @@ class Request:
     def _read(self, encoded: bytes) -> None:
         body = self._body
         self.model: str = body["model"].strip()
-        self.tier = tier_of(body)
+        # A cheaper class is only asked for. The reply says whether it was given.
+        self.tier = {name: tier for name, tier in tier_of(body).items() if tier != "flex"}
         limits = [_count(name, body[name]) for name in _LIMITS if body.get(name) is not None]
         self.limit = max(limits, default=self.dialect.usual_limit)
         self.choices = _count("n", body.get("n") or 1)
@@ -121,8 +122,8 @@ class Request:
     @cached_property
     def _content(self) -> tuple[Any, list[Any]]:
         left_out = (*_NOT_INPUT, "input" if self.dialect is Dialect.RESPONSES else "messages")
-        settings = {name: value for name, value in self._body.items() if name not in left_out}
-        return _comparable(settings), _comparable(self._items)
+        settings = {k: _comparable(v) for k, v in self._body.items() if k not in left_out}
+        return settings, _comparable(self._items)
 
     def _refuse_unbounded(self) -> None:
         body = self._body
@@ -156,7 +157,7 @@ class Request:
         """An image counts by a fixed rule, and not by its bytes."""
         kinds = ("image", "input_image", "image_url", "computer_screenshot")
         images = [block for block in blocks if block.get("type") in kinds]
-        return sum(self.dialect.image_tokens - len(encode(image)) for image in images)
+        return sum(self.dialect.image_tokens - len(_picture_in(image)) for image in images)
 
 
 def tier_of(fields: dict[str, Any]) -> dict[str, str]:
@@ -182,16 +183,22 @@ def _blocks(value: Any) -> Iterator[dict[str, Any]]:
                     yield from _blocks(inner)
 
 
+def _picture_in(image: dict[str, Any]) -> str:
+    inner = image.get("source") or image.get("image_url")
+    picture = inner.get("data") or inner.get("url") if isinstance(inner, dict) else inner
+    return picture if isinstance(picture, str) else ""
+
+
 def _comparable(value: Any) -> Any:
     """Leave out the cache's marks, which a host moves from one request to the next."""
     if isinstance(value, list):
         return [_comparable(each) for each in value]
     if not isinstance(value, dict):
         return value
-    if "role" in value and isinstance(text := value.get("content"), str):
-        value = value | {"content": [{"type": "text", "text": text}]}
-    is_block = "type" in value or "name" in value
-    return {k: _comparable(v) for k, v in value.items() if k != "cache_control" or not is_block}
+    content = value.get("content")
+    if "role" in value and isinstance(content, str):
+        content = [{"type": "text", "text": content}]
+    return value | {"cache_control": None, "content": _comparable(content)}
 
 
 def _count(name: str, value: object) -> int:

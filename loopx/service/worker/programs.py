@@ -20,6 +20,7 @@ from loopx.model.goal import Goal
 from loopx.model.host import HostReport, Obstacle
 from loopx.model.process import Finished, Runner, StopReason
 from loopx.model.spec import Command, HostSpec
+from loopx.model.text import one_line
 from loopx.model.workspace import Mounts, Workspace
 from loopx.process.environment import allowed_environment, without_model_keys
 from loopx.process.runner import LeasedRunner, RewritingRunner
@@ -117,7 +118,8 @@ class Programs:
         from loopx.integrations.meter.server import Meter
 
         running, deny = self._running, self._denier(call.log)
-        account = Account(call.allowance, PriceList(call.spec.prices), self._save_usage)
+        prices = PriceList(call.spec.prices)
+        account = Account(call.allowance, prices, self._save_usage)
         refusals: list[Obstacle] = []
 
         def on_refusal(obstacle: Obstacle) -> None:
@@ -138,6 +140,11 @@ class Programs:
             report = self._run_host(call, workspace, meter)
         finally:
             usage = running.usage = meter.close()
+        for model in sorted(prices.guessed):
+            deny(
+                f"The meter has no price for {one_line(model, 80)}, and charged that of the dearest "
+                "earlier version. For the exact one, give host.prices"
+            )
         if account.needed or (account.has_cut_a_reply and report.result is None):
             running.runner.stop(_OUT_OF_BUDGET)
             # A conversation that has outgrown the allowance is begun afresh, which may fit.

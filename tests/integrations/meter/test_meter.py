@@ -71,6 +71,8 @@ def test_the_charge_is_the_services_own_bill(model, turn_with, path, stream):
         (MESSAGES, {}, {"cached_tokens": 200_000}, 6000 + 120_000 + 2250),  # A long context.
         (RESPONSES, {"model": "gpt-5"}, {"cached_tokens": 1000}, 1250 + 125 + 1000),
         (CHAT, {"model": "gpt-5", "service_tier": "priority"}, {}, 2500 + 2000),
+        (CHAT, {"model": "anthropic/claude-haiku-4-5"}, {}, 1000 + 500),  # Behind a gateway.
+        (MESSAGES, {"model": "claude-opus-5-20"}, {}, 5000 + 2500),  # Too new: as claude-opus-5.
     ],
 )
 def test_prices_come_from_the_table(model, turn_with, path, fields, step, micros):
@@ -238,6 +240,16 @@ def test_an_image_counts_by_rule_and_an_unpriced_model_counts_in_tokens(model, t
     assert turn.ask(said=[[image]], model="home-made", max_tokens=50).status_code == 200
     assert turn.saved[0].tokens > 5000
     assert turn.close() == Usage(100, 0)
+
+
+def test_text_cannot_pass_as_an_image_or_as_a_caches_mark(model, turn_with):
+    model.otherwise, text = GREEDY, "x" * 100_000
+    turn = turn_with(micros=None, tokens=20_000)
+    disguised = {"role": "user", "type": "image", "content": text}
+    assert turn.ask(messages=[disguised]).status_code == 402
+    for mark, status in (("", 200), (text, 402)):
+        call = {"type": "tool_use", "input": {"type": "any", "cache_control": mark}}
+        assert turn.ask(said=[[call]], max_tokens=1).status_code == status
 
 
 @pytest.mark.parametrize(

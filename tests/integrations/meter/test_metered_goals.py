@@ -54,7 +54,7 @@ def test_a_goal_is_charged_the_bill_and_no_program_gets_the_key(worker, model, s
     assert "host has sk-loopx-" in str(worker.client.logs("g"))
 
 
-@pytest.mark.parametrize(("usd", "least_share"), [(0.2, 0.9)])
+@pytest.mark.parametrize(("usd", "least_share"), [(0.2, 0.9), (0.001, 0)])
 def test_running_out_is_out_of_budget_until_the_limit_is_raised(worker, model, usd, least_share):
     worker.client.submit(goal(20, usd, sandbox=True, accept="test $(wc -l < draft.txt) = 2"))
     worker.drain()
@@ -64,6 +64,13 @@ def test_running_out_is_out_of_budget_until_the_limit_is_raised(worker, model, u
 
     worker.client.set_quota("g", usd=1)
     worker.run_until(lambda: worker.client.goal("g")["status"] == "complete")
+
+
+def test_a_cap_too_small_for_one_request_is_not_tried_again(worker, model):
+    worker.client.submit(goal(1, usd=1, quota={"turn_usd": 0.001}))
+    worker.drain()
+    assert (worker.results("g"), model.requests) == (["quota_spend_failed"], [])
+    assert "--turn-usd" in worker.client.should_run("g")["blockers"][0]["remedy"]
 
 
 def test_a_model_with_no_price_makes_the_goal_unhealthy_at_no_charge(worker, model):

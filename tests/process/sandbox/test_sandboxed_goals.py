@@ -83,6 +83,7 @@ def test_a_refusal_is_logged_and_explained_and_setup_has_its_own_list(worker, si
     line = f'network = ["{site.address}"]'
     assert len(site.seen) == 1
     assert line in log_of(worker)
+    assert any(line in note for note in worker.client.should_run("g")["notes"])
 
 
 def test_only_the_host_gets_a_model_key(worker, monkeypatch):
