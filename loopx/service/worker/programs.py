@@ -142,8 +142,8 @@ class Programs:
             usage = running.usage = meter.close()
         for model in sorted(prices.guessed):
             deny(
-                f"The meter has no price for {one_line(model, 80)}, and charged that of the dearest "
-                "earlier version. For the exact one, give host.prices"
+                f"The meter has no price for {one_line(model, 80)}, and charged that of "
+                "its dearest earlier version. For the exact one, give host.prices"
             )
         if account.needed or (account.has_cut_a_reply and report.result is None):
             running.runner.stop(_OUT_OF_BUDGET)
