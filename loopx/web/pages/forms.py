@@ -1,106 +1,207 @@
 """What the pages' forms do. Each works without the script, and ends back on its page."""
 
+import json
 import re
-from collections.abc import Callable
-from typing import Annotated
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from queue import SimpleQueue
+from typing import Annotated, Any
 from urllib.parse import parse_qsl
 
 from fastapi import APIRouter, Depends, HTTPException, Request, Response
-from fastapi.responses import RedirectResponse
+from fastapi.responses import RedirectResponse, StreamingResponse
 
+from loopx.actions import Caller
 from loopx.client import Client
-from loopx.errors import BadInput
-from loopx.model.text import one_line
-from loopx.web.access import (
-    SESSION_SECONDS,
-    Session,
-    access_of,
-    cookie_name,
-    same_secret,
-    session_of,
-)
+from loopx.errors import BadInput, LoopXError
+from loopx.inputs.goal_file import parse_goal_text
+from loopx.model.spec import Template
+from loopx.model.text import one_line, printable
+from loopx.service import warnings
+from loopx.service.explain import worst_case
+from loopx.web import access
 from loopx.web.api.inputs import RawBody, Reader
+from loopx.web.pages import wording
 from loopx.web.pages.rendering import render
-from loopx.web.pages.wording import DIMENSIONS
+
+# The client's methods that a form can name in its field "do", with the fields that each takes.
+_GOAL_ACTIONS = {
+    "approve": ("gate_id", "note", "if_version"),
+    "reject": ("gate_id", "note", "if_version"),
+    "send_message": ("text",),
+    "pause": (),
+    "resume": (),
+    "retry": (),
+    "cancel": (),
+    "set_quota": (*wording.LIMITS, "if_version"),
+    "add_todo": ("text",),
+    "complete_todo": ("todo_id",),
+    "drop_todo": ("todo_id",),
+    "reject_turn": ("turn", "note"),
+}
+_POOL_ACTIONS = {"set_pool": (*wording.LIMITS, "if_version")}
+_TRIGGER_ACTIONS: dict[str, tuple[str, ...]] = dict.fromkeys(
+    ("pause_trigger", "resume_trigger", "run_trigger", "remove_trigger"), ()
+)
 
 router = APIRouter(include_in_schema=False)
 
 
 def _fields(body: RawBody) -> dict[str, str]:
-    pairs = parse_qsl(body.decode(errors="replace"))
+    pairs = parse_qsl(body.decode(errors="replace"), keep_blank_values=True)
     return {name: value.replace("\r\n", "\n") for name, value in pairs}
 
 
 Form = Annotated[dict[str, str], Depends(_fields)]
+SignedIn = Annotated[Caller, Depends(access.require_session)]
 
 
-def _sender(request: Request, form: Form) -> Session:
-    if (session := session_of(request)) is None:
-        raise HTTPException(401, "Your session has ended. Sign in again")
-    if not same_secret(form.get("csrf", ""), session.csrf):
+def _sender(caller: SignedIn, form: Form) -> Caller:
+    if not access.same_secret(form.get("csrf", ""), caller.csrf):
         raise HTTPException(403, "This form is not from your session. Reload the page")
-    return session
+    return caller
 
 
-Sender = Annotated[Session, Depends(_sender)]
+Sender = Annotated[Caller, Depends(_sender)]
 
 
 @router.get("/sign-in")
 def sign_in_page(request: Request) -> Response:
-    return render(request, "sign_in.html", back="/", name="", failed=False)
+    return render(request, "sign_in.html", back="/", name="", error="")
 
 
 @router.post("/sign-in")
 def sign_in(request: Request, form: Form) -> Response:
-    access, name = access_of(request), one_line(form.get("name", ""), 60)
-    if not access.is_token(form.get("token", "").strip()):
-        return render(request, "sign_in.html", 401, back=_back(form), name=name, failed=True)
-    response = RedirectResponse(_back(form), 303)
-    response.set_cookie(
-        cookie_name(request),
-        access.start_session(name or "web"),
-        max_age=SESSION_SECONDS,
-        httponly=True,
-        samesite="lax",  # So that a link in a notification opens signed in.
-        secure="https" in (request.url.scheme, request.headers.get("x-forwarded-proto")),
-    )
+    name, response = one_line(form.get("name", ""), 60), RedirectResponse(_back(form), 303)
+    try:
+        access.sign_in(request, response, form.get("token", ""), name)
+    except HTTPException as refusal:
+        shown = {"back": _back(form), "name": name, "error": refusal.detail}
+        page = render(request, "sign_in.html", refusal.status_code, **shown)
+        page.headers.update(refusal.headers or {})
+        return page
     return response
 
 
 @router.post("/sign-out")
-def sign_out(request: Request, session: Sender) -> Response:
-    access_of(request).end_session(session)
+def sign_out(request: Request, _: Sender) -> Response:
     response = RedirectResponse("/sign-in", 303)
-    response.delete_cookie(cookie_name(request))
+    access.sign_out(request, response)
     return response
 
 
 @router.post("/goals/{goal_id}")
-def act(request: Request, client: Reader, session: Sender, goal_id: str, form: Form) -> Response:
-    _apply(client.acting_as(session.name), goal_id, form)
+def act_on_goal(request: Request, client: Reader, by: Sender, goal_id: str, form: Form) -> Response:
+    # A gate's one text field is the note of an answer, or else a message.
+    form.setdefault("text", form.get("note", ""))
+    if form.get("do") == "approve" and "is_question" in form and not form["text"].strip():
+        raise HTTPException(422, f"{goal_id}: Write your answer first")
+    return _act(request, client, by, form, _GOAL_ACTIONS, goal_id=goal_id)
+
+
+@router.post("/pools/{name}")
+def act_on_pool(request: Request, client: Reader, by: Sender, name: str, form: Form) -> Response:
+    return _act(request, client, by, form, _POOL_ACTIONS, name=name)
+
+
+@router.post("/triggers/{name}")
+def act_on_trigger(request: Request, client: Reader, by: Sender, name: str, form: Form) -> Response:
+    return _act(request, client, by, form, _TRIGGER_ACTIONS, trigger_id=name)
+
+
+def _act(
+    request: Request,
+    client: Client,
+    by: Caller,
+    form: dict[str, str],
+    actions: dict[str, tuple[str, ...]],
+    **subject: str,
+) -> Response:
+    if (action := form.get("do", "")) not in actions:
+        raise BadInput.at("do", f"use one of {', '.join(actions)}")
+    # An empty limit is one that is left as it is.
+    given = [f for f in actions[action] if form.get(f) or f not in (*wording.LIMITS, "if_version")]
+    try:
+        by.perform(client, action, **subject, **{field: form.get(field, "") for field in given})
+    except BadInput as error:
+        raise type(error)(": ".join((*subject.values(), wording.refusal(error)))) from None
     if request.headers.get("accept") == "application/json":
         return Response(status_code=204)
     return RedirectResponse(_back(form), 303)
 
 
-def _apply(client: Client, goal_id: str, form: dict[str, str]) -> None:
-    text, gate_id = form.get("text", ""), form.get("gate_id", "")
-    limits = {name: form[name] for name in DIMENSIONS if name in form}
-    actions: dict[str, Callable[[], None]] = {
-        "approve": lambda: client.approve(goal_id, gate_id, text),
-        "reject": lambda: client.reject(goal_id, gate_id, text),
-        "reply": lambda: client.send_message(goal_id, text),
-        "pause": lambda: client.pause(goal_id),
-        "resume": lambda: client.resume(goal_id),
-        "retry": lambda: client.retry(goal_id),
-        "raise": lambda: client.set_quota(goal_id, **limits),
+@router.post("/goals/{goal_id}/land")
+def land(request: Request, client: Reader, by: Sender, goal_id: str, form: Form) -> Response:
+    """Land the goal, and answer with the checks' output as it is printed."""
+    by.require("land")
+    choices = {"squash": "squash" in form, "if_version": form.get("if_version") or None}
+    progress = _landing(client, by, goal_id=goal_id, **choices)
+    if request.headers.get("accept") == "application/json":
+        lines = (f"{json.dumps(news)}\n" for news in progress)
+    else:
+        lines = (f"{news['output']}{news.get('verdict', '')}" for news in progress)
+    return StreamingResponse(lines, media_type="text/plain", headers={"X-Accel-Buffering": "no"})
+
+
+def _landing(client: Client, by: Caller, **arguments: Any) -> Iterator[dict[str, str]]:
+    """Land in a thread of its own, which finishes even if the browser goes away."""
+    printed: SimpleQueue[tuple[str, str]] = SimpleQueue()
+    thread = ThreadPoolExecutor(1)
+    arguments["on_output"] = lambda check, text: printed.put((check, text))
+    landing = thread.submit(by.perform, client, "land", **arguments)
+    landing.add_done_callback(lambda _: printed.put(("", "")))
+    thread.shutdown(wait=False)
+    last = ""
+    for check, text in iter(printed.get, ("", "")):
+        yield {"output": text if check == last else f"\n--- {check}\n{text}"}
+        last = check
+    try:
+        end = landing.result()
+    except LoopXError as error:
+        reason = wording.refusal(error) if isinstance(error, BadInput) else str(error)
+        end = {"landed": False, "reason": reason, "detail": "", "remedy": ""}
+    if end["landed"]:
+        verdict = f"Landed {end['goal_id']} on {end['base']}, at {end['commit'][:8]}."
+    else:
+        verdict = f"Not landed. {wording.sentence(end['reason'])}"
+        verdict += "\nThe goal's page can hand it back to the agent." if end["remedy"] else ""
+    detail = "" if last else printable(end["detail"])  # Else it repeats what the checks printed.
+    yield {"output": f"{detail}\n", "verdict": verdict, "tone": "good" if end["landed"] else "bad"}
+
+
+@router.get("/new")
+def new_goal_page(request: Request, client: Reader, by: SignedIn) -> Response:
+    by.require("submit")
+    return render(request, "new.html", fleet=client.overview(), form={})
+
+
+@router.post("/new")
+def add_goal(request: Request, client: Reader, by: Sender, form: Form) -> Response:
+    """Check a pasted goal file, and store it if asked. Replacing a goal needs its id repeated."""
+    by.require("submit")
+    shown = {"fleet": client.overview(), "form": form}
+    suffix = {"yaml": ".yaml", "json": ".json"}.get(form.get("format", ""), ".toml")
+    notices: list[str] = []
+    try:
+        text = form.get("text", "")
+        goal = parse_goal_text(text, suffix, source=f"goal{suffix}", notice=notices.append)
+        is_template = isinstance(goal, Template)
+        others = client.triggers() if is_template else client.summaries([goal.id])
+        exists = any(other["id"] == goal.id for other in others)
+        if form.get("do") == "submit" and (not exists or form.get("replaces") == goal.id):
+            by.perform(client, "submit", goal=goal)
+            return RedirectResponse("/#triggers" if is_template else f"/goals/{goal.id}", 303)
+    except BadInput as error:
+        return render(request, "new.html", 422, **shown, mistakes=str(error).splitlines())
+    advice = {
+        "cost": worst_case(goal)["text"],
+        "warnings": [*notices, *warnings.about(goal, client.goal)],
     }
-    if (action := actions.get(form.get("do", ""))) is None:
-        raise BadInput.at("do", f"use one of {', '.join(actions)}")
-    action()
+    return render(request, "new.html", **shown, checked=goal, exists=exists, **advice)
 
 
 def _back(form: dict[str, str]) -> str:
     """Only ever one of these pages, so that a link cannot send a person to another site."""
     back = form.get("back", "")
-    return back if re.fullmatch(r"/(goals/[\w.-]+)?(\?[!-~]*)?", back, re.ASCII) else "/"
+    ours = r"/(new|goals/[\w.-]+(/changes|/turns/[\w-]+)?)?(\?[!-~]*)?"
+    return back if re.fullmatch(ours, back, re.ASCII) else "/"

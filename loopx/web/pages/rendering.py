@@ -1,5 +1,6 @@
 """Templates, with everything escaped."""
 
+from math import ceil
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlencode
@@ -8,12 +9,14 @@ from fastapi import Request, Response
 from fastapi.responses import HTMLResponse
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from loopx.model.text import head, one_line, printable
+from loopx.client import Document
+from loopx.model.text import digest, head, one_line, printable
 from loopx.web.access import session_of
-from loopx.web.pages import wording
+from loopx.web.pages import patches, wording
 from loopx.web.problems import Problem
 
 STATIC = Path(__file__).with_name("static")
+PAGE_SIZE = 25
 
 _templates = Environment(
     loader=FileSystemLoader(Path(__file__).with_name("templates")),
@@ -22,38 +25,58 @@ _templates = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_templates.globals.update(RESULTS=wording.RESULTS, meters=wording.meters, tightest=wording.tightest)
+_templates.globals.update(LIMITS=wording.LIMITS, meters=wording.meters, tightest=wording.tightest)
 _templates.filters.update(
     amount=wording.amount,
     count=wording.count,
-    diff_lines=wording.diff_lines,
-    raised_limits=wording.raised_limits,
-    relative=wording.relative,
-    sentence=wording.sentence,
-    span=wording.span,
+    digest=lambda value: digest(repr(value)),
     head=head,
     one_line=one_line,
-    without_login=wording.without_login,
+    quantity=wording.quantity,
+    relative=wording.relative,
+    result=wording.result,
+    score=wording.score,
+    sentence=wording.sentence,
+    span=wording.span,
+    turn_name=wording.turn_name,
+    visible=patches.visible,
 )
 
 
+def page_of(rows: list[Document], number: int, total: int) -> Document:
+    """One page of a list, for the pager."""
+    return {"rows": rows, "number": number, "total": total, "size": PAGE_SIZE}
+
+
+def last_page(total: int) -> int:
+    return max(ceil(total / PAGE_SIZE), 1)
+
+
 def render(request: Request, template: str, status: int = 200, **context: Any) -> Response:
+    """Render a page. One that is given a `version` asks again every few seconds, and sends it."""
+    session = session_of(request)
+
     def link(**changes: object) -> str:
         """This page, with some of its query changed."""
         query = {**request.query_params, **changes}
         kept = urlencode({name: value for name, value in query.items() if value})
         return f"{request.url.path}?{kept}".rstrip("?")
 
-    context = {"fleet": None, "version": "", **context}
-    page = _templates.get_template(template).render(context, session=session_of(request), link=link)
+    def may(action: str) -> bool:
+        return session is not None and session.may(action)
+
+    context = {"fleet": None, "version": None, "search": "", **context}
+    page = _templates.get_template(template).render(context, session=session, link=link, may=may)
     return HTMLResponse(printable(page), status)
 
 
 def problem_page(request: Request, problem: Problem) -> Response:
+    is_get = request.method == "GET"
     if problem.status == 401:
-        back = f"{request.url.path}?{request.url.query}" if request.method == "GET" else "/"
-        page = render(request, "sign_in.html", 401, back=back.rstrip("?"), name="", failed=False)
+        back = f"{request.url.path}?{request.url.query}" if is_get else "/"
+        page = render(request, "sign_in.html", 401, back=back.rstrip("?"), name="", error="")
     else:
-        page = render(request, "problem.html", problem.status, problem=problem)
+        version = "" if is_get and problem.status == 503 else None
+        page = render(request, "problem.html", problem.status, problem=problem, version=version)
     page.headers.update(problem.headers or {})
     return page

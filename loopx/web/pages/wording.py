@@ -1,15 +1,27 @@
 """Numbers, times and states as the pages say them. The templates use these as filters."""
 
-import re
-import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from datetime import datetime
 from typing import Any, NamedTuple
 
+from loopx.errors import BadInput
+from loopx.model.action import Action
 from loopx.model.turn import LoopXTurnResultKind as Kind
 
 DIMENSIONS = ("usd", "tokens", "turns")
-RESULTS = {
+LIMITS = {
+    "usd": "Dollars",
+    "tokens": "Tokens",
+    "turns": "Turns",
+    "turn_usd": "Dollars a turn",
+    "turn_tokens": "Tokens a turn",
+    "replies": "Replies",
+    "compute": "Compute",
+}
+_FIELDS = {"text": "The text", "note": "The note"} | {
+    name: f'"{label}"' for name, label in LIMITS.items()
+}
+_RESULTS = {
     Kind.VALIDATED_COMPLETION: ("Done", "good"),
     Kind.VALIDATED_PROGRESS: ("Progress", "good"),
     Kind.VALIDATION_FAILED: ("Refused by checks", "bad"),
@@ -20,6 +32,16 @@ RESULTS = {
     Kind.REPLAN_REQUIRED: ("Asked to replan", "warn"),
     Kind.USER_ACTION_REQUIRED: ("Asked a person", "warn"),
     Kind.WAIT: ("Waiting", "quiet"),
+}
+_VERDICTS = {"approve": ("Review approved", "good"), "reject": ("Review refused", "bad")}
+_EVENTS = {
+    "completed": ("Complete", "good"),
+    "landed": ("Landed", "good"),
+    "land_failed": ("Could not land", "bad"),
+    "accept_failed": ("Accept failed", "bad"),
+    "turn_rejected": ("Rejected", "bad"),
+    "sent_back": ("Sent back", "warn"),
+    "quota_set": ("Budget changed", "minor"),
 }
 
 
@@ -54,11 +76,29 @@ def tightest(limits: Mapping[str, Any], used: Mapping[str, float]) -> Meter:
 
 def amount(value: float, dimension: str) -> str:
     if dimension == "usd":
-        return f"${value:.4f}" if 0 < value < 0.01 else f"${value:,.2f}"
+        if 0 < value < 0.01:
+            return f"${value:.4f}" if value >= 0.0001 else "<$0.0001"
+        return f"${value:,.2f}"
     for size, suffix in ((1e9, "B"), (1e6, "M"), (1e3, "k")):
         if dimension == "tokens" and value >= size * 0.9995:
             return f"{float(f'{value / size:.3g}'):g}{suffix}"
     return f"{value:,.0f}"
+
+
+def quantity(value: float, limit: str) -> str:
+    """An amount with its unit, for any of `LIMITS`: "$2.00 a turn", "1 turn", "50k tokens"."""
+    unit = limit.removeprefix("turn_")
+    if unit == "compute":
+        return f"compute {value:g}"
+    noun = (
+        {"turns": "turn", "tokens": "token", "replies": "reply"}.get(unit) if value == 1 else unit
+    )
+    words = amount(value, unit) if unit == "usd" else f"{amount(value, unit)} {noun}"
+    return words if unit == limit else f"{words} a turn"
+
+
+def score(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 1e5 else f"{value:,.6g}"
 
 
 def count(number: int, noun: str = "") -> str:
@@ -88,22 +128,35 @@ def sentence(text: str) -> str:
     return text[:1].upper() + text[1:]
 
 
-def raised_limits(remedy: str) -> dict[str, float]:
-    """The limits in a remedy such as `loopx quota set docs --usd 7.50`."""
-    flags = shlex.split(remedy)[4:]
-    return {flag[2:]: float(value) for flag, value in zip(flags[::2], flags[1::2], strict=True)}
+def result(event: Mapping[str, Any]) -> tuple[str, str]:
+    """The label and the tone of an event in a goal's history."""
+    kind = event["kind"]
+    if kind != "turn":
+        return _EVENTS.get(kind, (sentence(kind.replace("_", " ")), "minor"))
+    if event.get("stopped") == "cancelled":
+        return "Cancelled", "quiet"
+    if event["action"] == Action.REVIEW:
+        return _VERDICTS.get(event.get("verdict") or "", ("Review gave no verdict", "warn"))
+    label, tone = _RESULTS[event["result_kind"]]
+    if tone == "good" and event["action"] == Action.REPLY:
+        return "Reply", "quiet"
+    if tone == "good" and event.get("unchecked"):
+        return f"{label}, unchecked", "warn"
+    if event["result_kind"] == Kind.VALIDATION_FAILED and event.get("score") is not None:
+        return "No gain", tone
+    return label, tone
 
 
-def diff_lines(diff: str) -> Iterator[tuple[str, str]]:
-    """Each line with the class that colours it."""
-    kinds = {"+": "added", "-": "removed", "@": "hunk"}
-    in_hunk = False
-    for line in diff.splitlines():
-        if line.startswith(("diff --git ", "@@")):
-            in_hunk = line.startswith("@@")
-        yield kinds.get(line[:1], "") if in_hunk else "header", line
+def turn_name(turn_key: str) -> str:
+    return f"Turn {turn_key.partition('-')[0]}"
 
 
-def without_login(workspace: str) -> str:
-    """A git URL may carry a password."""
-    return re.sub("(?<=://)[^/]*@", "", workspace)
+def refusal(error: BadInput) -> str:
+    """Word an error for someone who filled in a form, and never saw the fields' names."""
+    lines = [
+        f"{_FIELDS[field]}{' ' if problem.startswith(('is ', 'must ')) else ': '}{problem}"
+        if field in _FIELDS
+        else sentence(problem)
+        for field, problem in error.mistakes
+    ]
+    return "\n".join(lines) or sentence(str(error))

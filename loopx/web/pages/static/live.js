@@ -1,93 +1,134 @@
-// Keeps the page fresh, and sends its forms without leaving it.
+// Keeps the page fresh or says that it is not, and sends its forms without leaving it.
 
 import { followLog } from "./log.js";
 import { morph } from "./morph.js";
+import { steadily, wasSwapped } from "./steady.js";
 
 const REFRESH_MS = 2000;
-const PATIENCE_MS = 15000;
+const LATE_MS = 4000;
+const PATIENCE_MS = 20000;
+const OUTDATED = 205;
 const byId = (id) => document.getElementById(id);
+let heardAt = new Date();
 let latestRequest = 0;
 let toastTimer;
 let searchTimer;
 
-async function refresh() {
+// Staying fresh
+
+async function refresh(isOwn = false) {
   const request = ++latestRequest;
-  let trouble = "";
+  const late = setTimeout(() => request === latestRequest && warn("The server is not answering"), LATE_MS);
   try {
     const response = await fetch(location.href, {
       headers: { "X-Shown-Version": byId("page").dataset.version },
       signal: AbortSignal.timeout(PATIENCE_MS),
     });
     const fresh = new DOMParser().parseFromString(await response.text(), "text/html");
-    if (request !== latestRequest) return;
-    if (response.status === 200) {
-      morph(byId("page"), fresh.getElementById("page"));
-      document.title = fresh.title;
-    } else if (!response.ok) {
-      const reasons = { 401: "You are signed out. Reload to sign in", 404: "This goal was removed" };
-      trouble = reasons[response.status] ?? fresh.querySelector("h1").textContent;
-    }
+    if (request === latestRequest) show(response.status, fresh, isOwn);
   } catch {
-    trouble = "The server cannot be reached";
+    if (request === latestRequest) warn("The server cannot be reached");
   }
-  const notice = trouble && `Not updating. ${trouble}.`;
-  if (byId("offline").textContent !== notice) byId("offline").textContent = notice;
+  clearTimeout(late);
+}
+
+function show(status, fresh, isOwn) {
+  if (status === 401) return location.reload(); // Signed out: the sign-in form takes its place.
+  if (status >= 300) return warn(fresh.querySelector("h1")?.textContent ?? `The server answers ${status}`);
+  if (status === 200 && byId("problem")) return location.reload();
+  steadily(() => {
+    if (status === 200) morph(byId("page"), fresh.getElementById("page"));
+  }, isOwn);
+  if (status === 200) document.title = fresh.title;
+  heardAt = new Date();
+  warn("");
+  byId("outdated").hidden = status !== OUTDATED;
+}
+
+function warn(cause) {
+  if (byId("problem")) return;
+  const text = cause && `Not updating. ${cause}. This is how things stood at ${heardAt.toLocaleTimeString()}.`;
+  if (byId("offline").textContent !== text) byId("offline").textContent = text;
 }
 
 async function keepFresh() {
   if (!document.hidden) {
-    if (byId("log")) await followLog(byId("log")).catch(() => {}); // `refresh` reports an outage.
-    await refresh();
+    // `refresh` reports an outage.
+    const log = byId("log") && followLog(byId("log"), AbortSignal.timeout(PATIENCE_MS)).catch(() => {});
+    await Promise.all([log, refresh()]);
   }
   setTimeout(keepFresh, REFRESH_MS);
 }
 
-function toast(text, milliseconds = 4000) {
-  byId("toast").textContent = text;
+// Acting
+
+function toast(text, isProblem = false) {
+  Object.assign(byId("toast"), { textContent: text, className: isProblem ? "toast bad" : "toast" });
   clearTimeout(toastTimer);
-  toastTimer = setTimeout(() => (byId("toast").textContent = ""), milliseconds);
+  toastTimer = setTimeout(() => (byId("toast").textContent = ""), isProblem ? 12000 : 4000);
 }
 
 async function send(form, button) {
-  const { confirm: question, done } = button.dataset;
+  const { confirm: question, done, progress } = button.dataset;
+  const fields = new URLSearchParams(new FormData(form, button));
   if (form.ariaBusy || (question && !confirm(question))) return;
   form.ariaBusy = "true";
   try {
-    const response = await fetch(form.action, {
-      method: "POST",
-      headers: { Accept: "application/json" },
-      body: new URLSearchParams(new FormData(form, button)),
-    });
-    if (response.ok) {
-      form.reset();
-      toast(done);
+    const headers = { Accept: "application/json" };
+    const response = await fetch(form.action, { method: "POST", headers, body: fields });
+    if (!response.ok) {
+      if (response.status === 409) resetAmounts(form);
+      toast((await response.json()).error, true);
+    } else if (progress) {
+      await showProgress(progress, response);
     } else {
-      toast((await response.json()).error, 10000);
+      clearSent(form, fields);
+      toast(done);
+      if (form.dataset.then) location.assign(form.dataset.then);
     }
   } catch {
-    toast("No answer from the server. Check whether it applied before you send it again.", 10000);
+    toast("No answer from the server. Check whether it applied before you send it again.", true);
   }
-  await refresh();
+  await refresh(true);
   form.ariaBusy = null;
   if (!form.isConnected) byId("main").focus({ preventScroll: true });
 }
 
-function search(form) {
-  const fields = [...new FormData(form)].filter(([, value]) => value);
-  history.replaceState(null, "", fields.length ? `?${new URLSearchParams(fields)}` : "/");
-  refresh();
+function resetAmounts(form) {
+  for (const field of form.querySelectorAll("input")) field.value = field.defaultValue;
 }
 
-async function follow(link) {
-  const section = link.closest(".pager")?.closest("section");
-  history.pushState(null, "", link.href);
-  await showAddress();
-  if (section?.getBoundingClientRect().top < 0) section.scrollIntoView();
+// Whatever was typed while the form was on its way stays.
+function clearSent(form, fields) {
+  resetAmounts(form);
+  for (const field of form.querySelectorAll("textarea")) {
+    const sent = fields.get(field.name);
+    if (field.value.startsWith(sent)) field.value = field.value.slice(sent.length).trimStart();
+  }
 }
 
-function showAddress() {
-  if (byId("search")) byId("search").value = new URLSearchParams(location.search).get("search");
-  return refresh();
+// The answer is JSON Lines: output as it is printed, and last of all the verdict.
+async function showProgress(title, response) {
+  const dialog = byId("progress");
+  const [heading, verdict, output] = ["h2", "p", "pre"].map((name) => dialog.querySelector(name));
+  heading.textContent = title;
+  Object.assign(verdict, { textContent: "Merging, and running the checks…", className: "notice busy prose" });
+  output.textContent = "";
+  dialog.showModal();
+  const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
+  const read = () => reader.read().catch(() => ({ done: true }));
+  let end = { verdict: "The connection was lost. The goal's page says whether it landed.", tone: "warn" };
+  for (let part = await read(), rest = ""; !part.done; part = await read()) {
+    const lines = (rest + part.value).split("\n");
+    rest = lines.pop();
+    for (const news of lines.map((line) => JSON.parse(line))) {
+      if (news.verdict) end = news;
+      output.append(news.output);
+      output.scrollTop = output.scrollHeight;
+    }
+  }
+  Object.assign(verdict, { textContent: end.verdict, className: `notice ${end.tone} prose` });
+  if (!dialog.open) toast(end.verdict, end.tone !== "good");
 }
 
 async function copy(code) {
@@ -100,39 +141,84 @@ async function copy(code) {
   }
 }
 
+// Getting about
+
+function search(text) {
+  const query = new URLSearchParams(location.search);
+  query.delete("page");
+  if (text) query.set("search", text);
+  else query.delete("search");
+  history.replaceState(null, "", query.size ? `?${query}` : "/");
+  refresh(true);
+}
+
+async function follow(link) {
+  const section = link.closest(".pager")?.closest("section");
+  history.pushState(null, "", link.href);
+  await showAddress();
+  if (section?.getBoundingClientRect().top < 0) section.scrollIntoView();
+}
+
+function showAddress() {
+  byId("search").value = new URLSearchParams(location.search).get("search");
+  return refresh(true);
+}
+
+function step(direction) {
+  const stops = [...document.querySelectorAll("[data-stop]")].filter((stop) => stop.checkVisibility());
+  const here = stops.findLastIndex((stop) => stop.contains(document.activeElement));
+  stops[Math.max(here + direction, 0)]?.focus();
+}
+
 addEventListener("submit", (event) => {
-  const form = event.target;
-  if (!form.matches("[data-live], [role=search]")) return;
+  if (event.target.matches("[data-live]")) send(event.target, event.submitter);
+  else if (event.target.matches("[role=search]") && byId("goals")) search(byId("search").value);
+  else return;
   event.preventDefault();
-  if (form.matches("[data-live]")) send(form, event.submitter);
-  else search(form);
 });
 
 addEventListener("click", (event) => {
-  // After the first click of a double click, the next gate may have moved under the pointer.
-  if (event.detail > 1 && event.target.matches("[data-live] button")) event.preventDefault();
-  if (event.target.matches("[data-copy]")) copy(event.target.previousElementSibling);
-  const link = event.target.closest("main a[href]");
+  const { target } = event;
+  if (target.matches("[data-live] button")) {
+    // The first click of a double click may have changed what the button does.
+    if (event.detail > 1) event.preventDefault();
+    if (wasSwapped(event)) {
+      event.preventDefault();
+      toast("This button changed under the pointer, so nothing was sent. Read it, and click again.", true);
+    }
+  }
+  if (target.matches("[data-copy]")) copy(target.previousElementSibling);
+  if (target.matches("[data-discard]")) target.closest(".settled").remove();
+  const link = target.closest("main a[href]");
   const wantsNewTab = event.ctrlKey || event.metaKey || event.shiftKey;
-  if (link?.pathname === location.pathname && !wantsNewTab) {
+  if (link?.pathname === location.pathname && !link.hash && !wantsNewTab && !byId("document")) {
     event.preventDefault();
     follow(link);
   }
 });
 
 addEventListener("input", (event) => {
-  if (event.target.id !== "search") return;
+  if (event.target.id !== "search" || !byId("goals")) return;
   clearTimeout(searchTimer);
-  searchTimer = setTimeout(() => search(event.target.form), 200);
+  searchTimer = setTimeout(() => search(event.target.value), 200);
 });
 
 addEventListener("keydown", (event) => {
-  if (event.key === "/" && byId("search") && !event.target.matches("input, textarea")) {
+  const { key, target } = event;
+  if (event.ctrlKey || event.metaKey || event.altKey) {
+    if (key === "Enter" && target.matches("textarea")) target.form.querySelector("[data-default]")?.click();
+  } else if (target.matches("input, textarea")) {
+    if (key === "Escape") (target.closest("[data-stop]") ?? byId("main")).focus({ preventScroll: true });
+  } else if (key === "/" && byId("search")) {
     event.preventDefault();
     byId("search").focus();
+  } else if (key === "j" || key === "k") {
+    step(key === "j" ? 1 : -1);
   }
 });
 
-addEventListener("popstate", showAddress);
-document.addEventListener("visibilitychange", () => document.hidden || refresh());
-keepFresh();
+addEventListener("popstate", () => byId("search") && showAddress());
+if (byId("page").dataset.version !== undefined) {
+  document.addEventListener("visibilitychange", () => document.hidden || refresh());
+  keepFresh();
+}

@@ -1,11 +1,11 @@
 // Follows a goal's output. It stays at the end unless the reader has scrolled up.
 
-const MOST_NODES = 1000;
+const MOST_CHARS = 4_000_000; // More than the ledger keeps by default.
 let cursor = 0;
 let lastTitle = "";
 
-export async function followLog(log) {
-  const response = await fetch(`${log.dataset.source}?after=${cursor}`);
+export async function followLog(log, signal) {
+  const response = await fetch(`${log.dataset.source}?after=${cursor}`, { signal });
   if (!response.ok) return;
   const news = await response.json();
   const atEnd = log.scrollHeight - log.scrollTop - log.clientHeight < 24;
@@ -17,8 +17,9 @@ export async function followLog(log) {
     lastTitle = title;
     log.append(text);
   }
-  if (atEnd) {
-    while (log.childNodes.length > MOST_NODES) log.firstChild.remove();
-    log.scrollTop = log.scrollHeight;
+  if (!atEnd || !news.chunks.length) return;
+  for (let excess = log.textContent.length - MOST_CHARS; excess > 0; log.firstChild.remove()) {
+    excess -= log.firstChild.textContent.length;
   }
+  log.scrollTop = log.scrollHeight;
 }

@@ -1,23 +1,43 @@
 // Makes a shown element match a freshly rendered one, touching only what differs,
 // so that focus, selection, scroll positions and half-written text all stay.
 
+import { hasDraft, settle } from "./steady.js";
+
 export function morph(shown, fresh) {
   if (shown.nodeType !== Node.ELEMENT_NODE) {
     if (shown.nodeValue !== fresh.nodeValue) shown.nodeValue = fresh.nodeValue;
-  } else if (!shown.matches("textarea, #log")) {
+  } else if (!shown.matches("textarea, #log") && !isBeingEdited(shown)) {
     copyAttributes(shown, fresh);
-    morphChildren(shown, fresh);
+    if (shown.matches("[data-steady]")) morphCards(shown, fresh);
+    else morphChildren(shown, fresh);
   }
+}
+
+// Such a form keeps the limits that it was drawn with, so the server can refuse an outdated one.
+function isBeingEdited(element) {
+  return element.matches("form[data-live]")
+    && [...element.querySelectorAll("input")].some((field) => field.value !== field.defaultValue);
 }
 
 function copyAttributes(shown, fresh) {
   for (const name of shown.getAttributeNames()) {
-    const isLocal = name === "open" || name === "aria-busy";
+    const isLocal = ["open", "aria-busy", "data-moved"].includes(name);
     if (!isLocal && !fresh.hasAttribute(name)) shown.removeAttribute(name);
   }
   for (const { name, value } of fresh.attributes) {
-    if (shown.getAttribute(name) !== value) shown.setAttribute(name, value);
+    if (name !== "open" && shown.getAttribute(name) !== value) shown.setAttribute(name, value);
   }
+}
+
+// Cards keep their places: new ones go last, and one that is gone stays to say what became of it.
+function morphCards(shown, fresh) {
+  const cards = new Map([...shown.children].filter(({ id }) => id).map((card) => [card.id, card]));
+  for (const card of [...fresh.children]) {
+    if (cards.has(card.id)) morph(cards.get(card.id), card);
+    else shown.append(card);
+    cards.delete(card.id);
+  }
+  cards.forEach((card) => settle(card));
 }
 
 function morphChildren(shown, fresh) {
@@ -32,7 +52,7 @@ function morphChildren(shown, fresh) {
     return match ?? node;
   });
   for (const node of [...unmatched.values()].flat()) {
-    if (!isKept(node)) node.remove();
+    if (!hasDraft(node)) node.remove();
   }
   arrange(shown, wanted);
 }
@@ -57,9 +77,4 @@ function nextElement(node) {
 
 function key(node) {
   return node.id || node.nodeName;
-}
-
-// A gate that someone else has answered stays for as long as it holds a draft.
-function isKept(node) {
-  return [...(node.querySelectorAll?.("textarea") ?? [])].some((field) => field.value.trim());
 }
