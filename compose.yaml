@@ -2,14 +2,34 @@
 #
 #   printf 'REDIS_PASSWORD=%s\nLOOPX_API_TOKEN=%s\n' $(openssl rand -hex 24) $(openssl rand -hex 24) > .env
 #   docker compose up --build --detach --scale worker=3
+#
+# For agents, add AGENTS="@anthropic-ai/claude-code @openai/codex" to .env. Then log in, once:
+#
+#   docker compose exec worker claude auth login
+#   docker compose exec worker codex login --device-auth
 
 name: loopx
 
 x-environment: &environment
   LOOPX_REDIS_URL: redis://:${REDIS_PASSWORD:?set it in .env to the output of `openssl rand -hex 24`}@redis:6379/0
 
+x-forge: &forge
+  LOOPX_FORGE: ${LOOPX_FORGE:-}
+  LOOPX_FORGE_URL: ${LOOPX_FORGE_URL:-}
+  LOOPX_FORGE_TOKEN: ${LOOPX_FORGE_TOKEN:-}
+  LOOPX_FORGE_POLL: ${LOOPX_FORGE_POLL:-}
+
+x-sandbox: &sandbox
+  LOOPX_SANDBOX: ${LOOPX_SANDBOX:-}
+  LOOPX_SANDBOX_NETWORK: ${LOOPX_SANDBOX_NETWORK:-}
+  LOOPX_SANDBOX_READ: ${LOOPX_SANDBOX_READ:-}
+  LOOPX_SANDBOX_WRITE: ${LOOPX_SANDBOX_WRITE:-}
+
 x-loopx: &loopx
-  build: .
+  build:
+    context: .
+    args:
+      AGENTS: ${AGENTS:-}
   init: true
   restart: unless-stopped
   cap_drop: [ALL]
@@ -72,8 +92,9 @@ services:
     # Keys for agents and checks. A goal names the ones that it needs in `host.env`.
     env_file: [{ path: agents.env, required: false }]
     environment:
-      <<: *environment
+      <<: [*environment, *forge, *sandbox]
       LOOPX_HEALTH_FILE: /tmp/worker-health
+      LOOPX_RETENTION: ${LOOPX_RETENTION:-}
       LOOPX_CAPABILITIES: ${LOOPX_CAPABILITIES:-}
       LOOPX_NOTIFY: ${LOOPX_NOTIFY:-}
       LOOPX_LARK_WEBHOOK: ${LOOPX_LARK_WEBHOOK:-}
@@ -81,7 +102,10 @@ services:
       LOOPX_LARK_SENDERS: ${LOOPX_LARK_SENDERS:-}
       LOOPX_SHUTDOWN_GRACE: 20s
     stop_grace_period: 30s # The grace above, and 10 s to stop and settle what outlasts it.
-    volumes: ["home:/var/lib/loopx"]
+    volumes: ["home:/var/lib/loopx", "logins:/home/loopx"]
+    # Docker's defaults keep a sandbox from starting, LoopX's or Codex's. To allow one, at the
+    # price of a weaker container, add this to the worker in compose.override.yaml:
+    #   security_opt: [seccomp=unconfined, apparmor=unconfined, systempaths=unconfined]
     healthcheck: *recently-healthy
 
   beat:
@@ -107,7 +131,8 @@ services:
     <<: *loopx
     command: [loopx, serve, --host, 0.0.0.0, --port, "8000"]
     environment:
-      <<: *environment
+      <<: [*environment, *forge, *sandbox]
+      LOOPX_FORGE_SECRET: ${LOOPX_FORGE_SECRET:-}
       LOOPX_API_TOKEN: ${LOOPX_API_TOKEN:?set it in .env to the output of `openssl rand -hex 24`}
       LOOPX_LARK_ENCRYPT_KEY: ${LOOPX_LARK_ENCRYPT_KEY:-}
       LOOPX_LARK_VERIFICATION_TOKEN: ${LOOPX_LARK_VERIFICATION_TOKEN:-}
@@ -121,3 +146,4 @@ services:
 volumes:
   redis:
   home:
+  logins:

@@ -24,9 +24,9 @@ from loopx.hosts.exchange import (
     timed_out,
     usage_in,
 )
+from loopx.inputs.callables import load_callable
 from loopx.inputs.host_result import parse_usage
 from loopx.model.budget import Usage
-from loopx.model.callables import load_callable
 from loopx.model.host import HostReport, Obstacle
 from loopx.model.spec import HostSpec
 from loopx.model.units import SECOND

@@ -20,8 +20,8 @@ def provider_named(
     """Make the provider of that name. Nothing is loaded until it is asked."""
 
     def ask(payload: dict[str, Any]) -> Mapping[str, Any]:
+        from loopx.inputs.callables import load_callable
         from loopx.integrations.quota_service import QuotaService
-        from loopx.model.callables import load_callable
 
         if is_service(name):
             return QuotaService(name, timeout)(payload)

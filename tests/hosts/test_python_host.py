@@ -8,8 +8,8 @@ import pytest
 
 from loopx.errors import BadInput
 from loopx.hosts.python import PythonHost
+from loopx.inputs.callables import load_callable
 from loopx.model.budget import Allowance, Usage
-from loopx.model.callables import load_callable
 from loopx.model.host import HostResult, HostStatus
 from loopx.model.process import StopReason
 from loopx.model.spec import HostSpec

@@ -241,8 +241,11 @@ class AcpRun(AgentRun):
             why = f'host.tools does not have "{kind}"'
         elif kind in _CHANGES_FILES and not all(map(self._is_in_workspace, places)):
             why = "it is outside the workspace"
+        title = tool_call.title or start.title or kind
+        if start is tool_call:  # Some agents ask in place of announcing the call.
+            self._begin_call(title)
         if why:
-            self.denied(tool_call.title or start.title or kind, why)
+            self.denied(title, why)
         # An answer for once comes first: the agent may keep the other in the user's settings.
         wanted = ("reject_once",) if why else ("allow_once", "allow_always")
         for option in (o for name in wanted for o in options if o.kind == name):
@@ -261,8 +264,7 @@ class AcpRun(AgentRun):
                         self._tokens += max(tokens, 0)
             case schema.ToolCallStart():
                 self._tool_calls[update.tool_call_id] = update
-                self._end_message()
-                self.log(f"> {one_line(redact(update.title), 400)}")
+                self._begin_call(update.title)
             case schema.ToolCallProgress(status="completed" | "failed"):
                 self._tool_calls.pop(update.tool_call_id, None)
                 self._end_message()
@@ -271,6 +273,10 @@ class AcpRun(AgentRun):
             case schema.UsageUpdate(cost=schema.Cost(currency="USD", amount=usd)):
                 if 0 <= usd < _MOST_USD:
                     self._total_micros = max(self._total_micros, round(usd * DOLLAR))
+
+    def _begin_call(self, title: str) -> None:
+        self._end_message()
+        self.log(f"> {one_line(redact(title), 400)}")
 
     def _end_message(self) -> None:
         self.log(self._said)

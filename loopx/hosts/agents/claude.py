@@ -12,6 +12,7 @@ from loopx.hosts.agents.program import addresses_in, check_program, programs_of
 from loopx.hosts.agents.refusals import refusal
 from loopx.hosts.agents.run import PromptRun, beyond, cost
 from loopx.hosts.base import HostCall, Needs
+from loopx.integrations.meter.prices import Tokens
 from loopx.model.budget import Usage
 from loopx.model.host import HostReport, Obstacle
 from loopx.model.process import StopReason
@@ -93,8 +94,8 @@ class ClaudeRun(PromptRun):
 
     def usage(self) -> Usage:
         """Return the program's own bill, and until that comes, the best estimate at hand."""
-        counts = {kind: self._streamed[kind] for kind in ("fresh", "cached", "written", "output")}
-        estimate = max(cost(self.call.spec.prices, **counts), self._noted_micros)
+        prices = self.call.spec.prices
+        estimate = max((prices and cost(Tokens(**self._streamed), prices)) or 0, self._noted_micros)
         tokens = max(self._streamed.total(), self._billed.tokens)
         return Usage(tokens, self._billed.micros or estimate)
 

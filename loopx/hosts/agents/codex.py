@@ -5,7 +5,6 @@ as data, as they happen.
 """
 
 import json
-import math
 import time
 import tomllib
 from collections.abc import Iterator, Mapping
@@ -27,11 +26,12 @@ from loopx.hosts.agents.program import (
 from loopx.hosts.agents.refusals import limited, obstructed, refusal
 from loopx.hosts.agents.run import PromptRun, beyond, cost
 from loopx.hosts.base import HostCall, Needs
+from loopx.integrations.meter.prices import Tokens
 from loopx.model.budget import Usage
 from loopx.model.host import HostReport, Obstacle
 from loopx.model.spec import HostSpec
 from loopx.model.text import one_line
-from loopx.model.units import DOLLAR, SECOND, Micros
+from loopx.model.units import SECOND
 from loopx.process.environment import redact
 from loopx.process.scratch import private_folder
 
@@ -207,7 +207,7 @@ class CodexRun(PromptRun):
     def _unpriced(self) -> HostReport | None:
         call, model = self.call, self._model
         needs_a_price = call.allowance.micros is not None and not (call.metered or call.spec.prices)
-        if not (needs_a_price and model) or _list_price(model, events.Tokens()) is not None:
+        if not (needs_a_price and model) or cost(Tokens(), None, model) is not None:
             return None
         return obstructed(
             f'The turn has a money limit, but the price of the model "{model}" is not known',
@@ -301,22 +301,9 @@ class CodexRun(PromptRun):
         """
         spec, model = self.call.spec, self._model
         cached, written = tokens.cached_input_tokens, tokens.cache_write_input_tokens
-        fresh, output = max(0, tokens.input_tokens - cached - written), tokens.output_tokens
-        micros = cost(spec.prices, fresh=fresh, cached=cached, written=written, output=output)
+        fresh = max(0, tokens.input_tokens - cached - written)
+        counts = Tokens(fresh, cached, written, output=tokens.output_tokens)
+        micros = (spec.prices and cost(counts, spec.prices)) or 0
         if model and not self.call.metered and not (spec.prices and model == spec.model):
-            micros = max(micros, _list_price(model, tokens) or 0)
-        return Usage(tokens.input_tokens + output, micros)
-
-
-def _list_price(model: str, tokens: events.Tokens) -> Micros | None:
-    import genai_prices  # It takes a second to import.
-
-    usage = genai_prices.Usage(
-        input_tokens=tokens.input_tokens,
-        cache_read_tokens=tokens.cached_input_tokens,
-        cache_write_tokens=tokens.cache_write_input_tokens,
-        output_tokens=tokens.output_tokens,
-    )
-    with suppress(LookupError, ValueError):
-        return math.ceil(genai_prices.calc_price(usage, model).total_price * DOLLAR)
-    return None
+            micros = max(micros, cost(counts, None, model) or 0)
+        return Usage(sum(counts), micros)

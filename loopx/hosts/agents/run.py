@@ -15,6 +15,8 @@ from loopx.hosts.agents.program import is_older, version_of, with_arguments
 from loopx.hosts.agents.refusals import obstructed
 from loopx.hosts.base import HostCall
 from loopx.hosts.exchange import failure
+from loopx.integrations.meter.prices import PICOS_IN_MICRO, PriceList, Tokens
+from loopx.integrations.meter.services import Service
 from loopx.model.budget import Usage
 from loopx.model.host import Conversation, HostReport
 from loopx.model.limits import CHECK_OUTPUT_CHARS, SUMMARY_CHARS
@@ -243,14 +245,10 @@ class PromptRun(AgentRun):
             self.file.catch_up(self.conversation_id)
 
 
-def cost(prices: Prices | None, *, fresh: int, cached: int, written: int, output: int) -> Micros:
-    """Price tokens, rounding up so that none is free. `written` are writes to the cache."""
-    if prices is None:
-        return 0
-    read = prices.input if prices.cached_input is None else prices.cached_input
-    write = prices.input if prices.cache_write is None else prices.cache_write
-    millionths = fresh * prices.input + cached * read + written * write + output * prices.output
-    return -(-millionths // 1_000_000)
+def cost(tokens: Tokens, prices: Prices | None, model: str = "") -> Micros | None:
+    """Price tokens, rounding up. With no `prices`, use the model's list price, if it is known."""
+    picos = PriceList(prices).cost(tokens, model, Service("openai", "", "", ""), {})
+    return None if picos is None else -(-picos // PICOS_IN_MICRO)
 
 
 def beyond(total: Usage, earlier: Usage) -> Usage:

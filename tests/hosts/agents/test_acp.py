@@ -28,15 +28,16 @@ def received(acp):
 
 def test_a_real_agent_works_within_the_policy_and_resumes(acp):
     acp.agents.add("qwen")
-    qwen = {"command": ("qwen",), "args": QWEN_ARGS, "tools": ("read", "edit")}
-    edit = Write(str(acp.workspace / "app.py"), "ANSWER = 42\n")
-    first = acp.run(edit, Answer("progress", "zebra"), **qwen)
-    second = acp.run(Shell("touch ran"), Say("Stuck"), conversation=first.conversation, **qwen)
+    qwen = {"command": ("qwen",), "args": QWEN_ARGS}
+    edits = [Write(str(acp.workspace / name), "") for name in ("allowed", "denied")]
+    first = acp.run(edits[0], Answer("progress"), prompt="zebra", **qwen)
+    known = first.conversation
+    second = acp.run(edits[1], Say("Stuck"), conversation=known, tools=("read",), **qwen)
 
     assert (first.result.status, first.usage.tokens) == (HostStatus.PROGRESS, 200)
-    assert [path.name for path in acp.workspace.iterdir()] == ["app.py"]
-    assert 'host.tools does not have "execute"' in second.denials[0]
-    assert second.conversation.id == first.conversation.id
+    assert [path.name for path in acp.workspace.iterdir()] == ["allowed"]
+    assert 'host.tools does not have "edit"' in second.denials[0]
+    assert (second.conversation.id, second.usage.tokens) == (known.id, 200)
     assert "zebra" in acp.model.requests[-1]
 
 

@@ -109,6 +109,23 @@ def test_workers_can_be_scaled_and_have_time_to_stop(services):
     assert SECRETS["LOOPX_API_TOKEN"] not in str(worker)
 
 
+def test_agents_are_installed_without_root_and_only_workers_get_their_logins(tmp_path):
+    config = compose_config(tmp_path, **SECRETS, AGENTS="@openai/codex")
+    services = json.loads(config.stdout)["services"]
+    before_the_install = DOCKERFILE.partition("npm install")[0]
+
+    assert services["worker"]["build"]["args"] == {"AGENTS": "@openai/codex"}
+    assert re.findall("^USER (.*)", before_the_install, re.MULTILINE)[-1] == "loopx"
+    assert re.findall("^USER (.*)", DOCKERFILE, re.MULTILINE)[-1] == "loopx"
+    homes = [
+        (name, volume["type"])
+        for name, service in services.items()
+        for volume in service.get("volumes", ())
+        if volume["target"] == "/home/loopx"
+    ]
+    assert homes == [("worker", "volume")]
+
+
 def test_the_image_is_given_all_that_the_package_is_built_from():
     project = tomllib.loads((REPOSITORY / "pyproject.toml").read_text())
     wheel = project["tool"]["hatch"]["build"]["targets"]["wheel"]
@@ -164,6 +181,8 @@ def test_the_services_complete_a_goal_and_each_check_tests_its_own_service(nativ
 
 def test_the_operators_page_lists_every_setting():
     page = (REPOSITORY / "docs" / "operating.md").read_text()
-    listed = re.findall(r"^\| `LOOPX_(\w+)`", page, re.MULTILINE)
+    listed = []
+    for name, more in re.findall(r"^\| `LOOPX_(\w+)`([^|]*)", page, re.MULTILINE):
+        listed += [name, *(name + ending for ending in re.findall(r"`(_\w+)`", more))]
 
     assert sorted(listed) == sorted(name.upper() for name in Settings.__struct_fields__)
