@@ -246,16 +246,19 @@ class Client:
 
     # The branch
 
-    def diff(self, goal_id: str, turn: str | int | None = None) -> Document:
+    def diff(
+        self, goal_id: str, turn: str | int | None = None, *, path: str | None = None
+    ) -> Document:
         """Return the whole patch of a goal's branch against its base, or of one turn.
 
-        `turn` is a number or a key from the history. The result has the `patch`, the same by
-        `files`, and its `commit`. Refused if there is no branch, or this machine cannot reach it.
+        `turn` is a number or a key from the history, and `path` picks one file. The result has the
+        `patch`, the same by `files`, and its `commit`. Refused if there is no branch, or if this
+        machine cannot reach it.
         """
         from loopx.service import branches
 
         event = None if turn is None else self._turn(goal_id, turn, "turn")
-        return branches.diff(self._ledger, arguments.an_id(goal_id), event)
+        return branches.diff(self._ledger, arguments.an_id(goal_id), event, path)
 
     def reject_turn(self, goal_id: str, turn: str | int, note: str) -> Document:
         """Revert a turn on the branch, reopen its todo, and tell the next turn `note`.

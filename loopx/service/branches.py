@@ -72,7 +72,7 @@ class Listing:
         return found and dict(found)
 
 
-def diff(ledger: Ledger, goal_id: str, turn: Document | None) -> Document:
+def diff(ledger: Ledger, goal_id: str, turn: Document | None, path: str | None) -> Document:
     """The patch of the branch, or of the turn with this event: for a refused one, its edits."""
     goal = require_goal(ledger.read(goal_id))
     branch = _branch_of(ledger.store.settings, goal)
@@ -88,7 +88,9 @@ def diff(ledger: Ledger, goal_id: str, turn: Document | None) -> Document:
     else:
         commit = turn.get("commit") or turn.get("set_aside") or None
         patch = branch.patch(commit) if commit else ""
-    return {"goal_id": goal_id, "commit": commit, "patch": patch, "files": by_file(patch)}
+    files = [file for file in by_file(patch) if path in (None, file["path"])]
+    patch = "".join(file["patch"] for file in files)
+    return {"goal_id": goal_id, "commit": commit, "patch": patch, "files": files}
 
 
 def by_file(patch: str) -> list[Document]:

@@ -206,7 +206,7 @@ def turn(ledger: Ledger, goal_id: str, named: str, field: str) -> Document:
 
 
 def logs(ledger: Ledger, goal_id: str, span: Span) -> Document:
-    chunks, last, dropped = records.read_log_span(ledger.store, goal_id, span)
+    chunks, last, dropped = records.read_log(ledger.store, goal_id, span)
     return {
         "start": last - len(chunks),
         "cursor": last,

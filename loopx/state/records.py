@@ -1,4 +1,4 @@
-"""A goal's capped lists: its history, its messages and its log."""
+"""Reads a goal's lists: its history, its messages and its log, and how its todos closed."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -34,13 +34,7 @@ def append_log(batch: Batch, store: Store, goal_id: str, chunk: LogChunk) -> Non
     batch.do("log", goal_id, key, store.settings.log_limit, encode(chunk))
 
 
-def read_log(store: Store, goal_id: str, after: int) -> tuple[list[LogChunk], int]:
-    """The chunks that came after the first `after`, and how many there have been in all."""
-    chunks, last, _ = read_log_span(store, goal_id, Span(after))
-    return chunks, last
-
-
-def read_log_span(store: Store, goal_id: str, span: Span) -> tuple[list[LogChunk], int, int]:
+def read_log(store: Store, goal_id: str, span: Span) -> tuple[list[LogChunk], int, int]:
     """The chunks of a span, the number of its last, and how many the log has dropped."""
     raw, last, dropped = _read(store, goal_id, "log", "log_count", span)
     return [msgspec.json.decode(chunk, type=LogChunk) for chunk in raw], last, dropped

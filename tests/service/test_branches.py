@@ -87,6 +87,7 @@ def test_a_patch_is_whole_and_split_by_file_whatever_the_names(worker, repositor
     assert (paths(second), paths(third)) == (["binary", "my sums.py"], ["bad.txt"])
     assert paths() == ['a b/ b é".txt', "long.txt", "my sums.py"]
     assert all(text in client.diff("g")["patch"] for text in ("b/x\r\n+\033[2J\n", "\n+20000\n"))
+    assert client.diff("g", path="long.txt")["patch"].count("\n+") == 20001
     with pytest.raises(NotFound, match="loopx history g"):
         client.diff("g", 99)
     client.submit(a_goal())
