@@ -36,6 +36,6 @@ def pass_on(runtime: Runtime, alarm: str, spec: GoalSpec, tried: Sequence[str]) 
     """Hand the alarm to another machine, if this one lacks the workspace's folder."""
     if not spec.workspace or is_git_url(spec.workspace) or os.path.isdir(spec.workspace):
         return False
-    if site := placement.other_site(runtime, (), tried):
+    if site := placement.other_site(runtime, (), tried, 2):
         alarms.forward(runtime.store, alarm, site, [*tried, runtime.me.site])
     return site is not None

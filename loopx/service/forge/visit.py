@@ -107,10 +107,10 @@ class Visit:
                 self._push()
             self._take_in_a_conflicting_base(seen.base.ref)
         if self._pull.state is PullState.OPEN and not self._goal.state.status.has_ended:
-            self._describe()
             self._comment()
             if seen is not None and self._is_worth_reading(seen):
                 self._read_feedback(seen)
+            self._describe()
 
     def _notice_an_ending(self) -> Pull | None:
         """End the goal if people have, on the forge. Returns the pull request, if it is open."""
@@ -119,7 +119,7 @@ class Visit:
         seen = None
         if pull.state is PullState.OPEN and pull.number is not None:
             # A merge closes the issue too, so after that only a fresh answer tells which it was.
-            listed = [] if how else forge.open_pulls()
+            listed = [] if how else self._open_pulls
             seen = next((each for each in listed if each.number == pull.number), None)
             seen = seen or forge.pull(pull.number)
         elif how and pull.pushed:
@@ -213,7 +213,7 @@ class Visit:
         watch, now, stamp = self._watch, self._began_at, self._stamp(seen)
         if stamp != watch.stamp or self._news_at >= watch.read_at:
             return True
-        ours = sum(each.head.ref.startswith("loopx/") for each in self._forge.open_pulls())
+        ours = sum(each.head.ref.startswith("loopx/") for each in self._open_pulls)
         one_round = (ours - 0.5) * self._settings.forge_poll
         return now - watch.read_at >= min((now - watch.changed_at) / 4, one_round)
 
@@ -266,8 +266,10 @@ class Visit:
         )
 
     def _owed_comments(self) -> list[wording.Comment]:
-        (plan,) = explain.plans(self._ledger, [self._snapshot])
-        return wording.owed_comments(self._goal, decide(plan))
+        stop = None
+        if self._goal.tally.standing in wording.STOPS:
+            stop = decide(*explain.plans(self._ledger, [self._snapshot]))
+        return wording.owed_comments(self._goal, stop)
 
     def _fail(self, error: ForgeError | WorkspaceError) -> None:
         if not isinstance(error, ForgeError):
@@ -330,6 +332,10 @@ class Visit:
         repository = self._pull.repository or site.repository_of(self._settings, self._goal.spec)
         self._watch.repository = repository
         return site.connect(self._store, repository, self._job)
+
+    @cached_property
+    def _open_pulls(self) -> list[Pull]:
+        return self._forge.open_pulls()
 
     @cached_property
     def _branch(self) -> Branch:

@@ -15,7 +15,7 @@ from loopx.model.units import format_time, format_usd
 TODOS_LISTED = 100
 """With the cuts below, a description stays under GitHub's 65,536 characters."""
 
-_STOPS = {
+STOPS = {
     Standing.THROTTLED: "for its budget",
     Standing.GATED: "at a gate",
     Standing.UNHEALTHY: "until something is mended",
@@ -67,14 +67,17 @@ def description(goal: Goal, archive: Archive) -> str:
     return "\n\n".join([*parts, marker(goal, "description")])
 
 
-def owed_comments(goal: Goal, decision: Decision) -> list[Comment]:
-    """The comments that the goal's state calls for, and that have not been posted."""
+def owed_comments(goal: Goal, decision: Decision | None) -> list[Comment]:
+    """The comments that the goal's state calls for, and that have not been posted.
+
+    Only a goal that has stopped needs its decision, which says why.
+    """
     return [
         each for each in _comments(goal, decision) if each.key not in pull_request.of(goal).said
     ]
 
 
-def _comments(goal: Goal, decision: Decision) -> Iterator[Comment]:
+def _comments(goal: Goal, decision: Decision | None) -> Iterator[Comment]:
     pull, state = pull_request.of(goal), goal.state
     if (number := pull.number or pull.issue) is None:
         return
@@ -89,7 +92,7 @@ def _comments(goal: Goal, decision: Decision) -> Iterator[Comment]:
     if pull.unanswered and is_delivered and pull.pushed == pull.head:
         key = f"answer {digest(' '.join(each.todo_id for each in pull.unanswered))}"
         yield Comment(key, number, _answer(goal), pull.unanswered)
-    if stop := _STOPS.get(decision.standing):
+    if decision is not None and (stop := STOPS.get(decision.standing)):
         yield _stopped(goal, decision, number, stop)
 
 

@@ -7,8 +7,7 @@ from msgspec.structs import replace
 
 from loopx.control_plane.goals.document import Document
 from loopx.control_plane.scheduler.monitor_todo import next_poll
-from loopx.errors import BadInput, NotFound
-from loopx.model.limits import ID_LENGTH
+from loopx.errors import NotFound
 from loopx.model.spec import MonitorSpec, Template, TriggerSpec
 from loopx.model.text import one_line
 from loopx.model.trigger import Trigger
@@ -20,16 +19,9 @@ from loopx.state.codec import Damaged
 from loopx.state.ledger import Ledger
 from loopx.state.store import Batch, Conflict
 
-_LONGEST_SUFFIX = len("-20260101T000000Z")
-
 
 def store(ledger: Ledger, template: Template, actor: Actor) -> Document:
     """Add a template, or replace it for later runs. Runs that have started keep what they had."""
-    if len(template.id) > ID_LENGTH - _LONGEST_SUFFIX:
-        problem = f"a template's id can have {ID_LENGTH - _LONGEST_SUFFIX} characters. Shorten it"
-        raise BadInput.at("id", problem)
-    if template.trigger.label and not template.spec.workspace:
-        raise BadInput.at("workspace", "a label needs the repository whose issues carry it. Set it")
     template = lifecycle.pinned(template)
 
     def edit(old: Trigger | None, now: Millis) -> Trigger:
