@@ -36,7 +36,7 @@ class LeasedRunner:
         """On the clock of `now`."""
         self._reason: StopReason | None = None
         self._running: dict[KeeperLink, bool] = {}  # Whether each is stoppable.
-        self._lock = threading.RLock()  # Never held across a call that can wait.
+        self._lock = threading.RLock()  # Never locked across a call that can wait.
 
     @property
     def stop_reason(self) -> StopReason | None:
@@ -233,9 +233,9 @@ def _encoded(
     if not argv or not argv[0]:
         raise ValueError("the command is empty")
     if any("\0" in text for text in (*argv, *env, *env.values(), str(cwd))):
-        raise ValueError("its command, folder or environment holds a NUL character")
+        raise ValueError("its command, folder or environment has a NUL character")
     if any(not name or "=" in name for name in env):
-        raise ValueError('the name of a variable is empty or holds "="')
+        raise ValueError('the name of a variable is empty or contains "="')
     variables = {os.fsencode(name): os.fsencode(value) for name, value in env.items()}
     return [os.fsencode(word) for word in argv], variables, os.fsencode(cwd.absolute())
 

@@ -178,7 +178,7 @@ class Supervisor:
         poller = select.poll()
         poller.register(self.requests, select.POLLIN)
         poller.register(self.child_exits[0], select.POLLIN)
-        # A fork of the worker can hold the sockets open after the worker has died.
+        # A fork of the worker can keep the sockets open after the worker has died.
         while os.getppid() == self.worker_pid:
             ready = dict(poller.poll(250 if self.keepers else None))
             if self.child_exits[0] in ready:

@@ -4,11 +4,15 @@ import os
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import psutil
 import pytest
 
-from tests.hosts.support import ESCAPES, is_alive, keeper_in, survivors, wait_until
+from loopx.model.process import StopReason
+from loopx.process import keepers
+from loopx.process.runner import LeasedRunner
+from tests.hosts.support import ENV, ESCAPES, LONG, is_alive, keeper_in, survivors, wait_until
 
 PRELUDE = """
 import os, resource, sys, time
@@ -145,3 +149,25 @@ hide_environment()
 print(ctypes.CDLL(None).prctl(PR_GET_DUMPABLE), run("true").ok)
 """)
     assert lines_of(worker) == ["1", "0 True"]
+
+
+def test_without_adoption_a_keeper_finds_other_sessions_by_walking_the_tree(tmp_path, monkeypatch):
+    """As on macOS, where Claude Code starts each shell command in a session of its own."""
+    script = tmp_path / "supervisor.py"
+    source = Path(keepers.supervisor.__file__).read_text()
+    script.write_text(f"import subprocess, sys; sys.platform = 'darwin'\n{source}")
+    monkeypatch.setattr(keepers.supervisor, "__file__", str(script))
+    monkeypatch.setattr(keepers, "_current", None)
+    runner, started = LeasedRunner(LONG), []
+
+    def stop(output):
+        started.append(psutil.Process(int(output)))
+        runner.stop(StopReason.CANCELLED)
+
+    detach = "import os, time; os.setsid(); print(os.getpid(), flush=True); time.sleep(600)"
+    command = ("sh", "-c", '"$0" -c "$1" & wait', sys.executable, detach)
+    try:
+        runner.run(command, cwd=tmp_path, env=ENV, timeout=LONG, on_stdout=stop)
+        wait_until(lambda: not started[0].is_running() or started[0].status() == "zombie")
+    finally:
+        keepers._dismiss_supervisor()

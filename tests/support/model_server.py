@@ -119,7 +119,7 @@ def usage_limit(resets_at):
 class ModelServer:
     """Listens on loopback at `url`, and at `path`, which a network namespace can reach too."""
 
-    def __init__(self, path=None):
+    def __init__(self, path=None, tls=None):
         self.requests = []
         """The body of each request for a response, as text."""
         self.headers = []
@@ -136,7 +136,10 @@ class ModelServer:
         self._error = None
         self._lock = threading.Lock()
         self._servers = [_TcpServer(("127.0.0.1", 0), _Handler)]
-        self.url = f"http://127.0.0.1:{self._servers[0].server_address[1]}"
+        tcp = self._servers[0]
+        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{tcp.server_address[1]}"
+        if tls:
+            tcp.socket = tls.wrap_socket(tcp.socket, server_side=True)
         if path:
             self._servers.append(_UnixServer(str(path), _Handler))
         for server in self._servers:

@@ -1,1 +1,1 @@
-"""Stands between a host and its model service, holds the key, and keeps to the allowance."""
+"""Stands between a host and its model service, keeps the key, and enforces the allowance."""

@@ -44,6 +44,6 @@ def missing_key(variables: tuple[str, ...]) -> Obstacle | None:
         return None
     return Obstacle(
         "host.meter needs an API key, and this worker has none. A subscription login has no key "
-        "that the meter could hold",
+        "that the meter could keep",
         f"Start the worker with {' or '.join(variables)} set, or remove host.meter",
     )

@@ -189,11 +189,13 @@ def _is_reachable(path: str, source: str) -> bool:
 
 
 def _clear_way(mount: _Mount, private: list[_Mount]) -> None:
-    """Remove a link that a host left on the way to a mount point. Bubblewrap would follow it."""
+    """Remove what a host left in the way of a mount point. Bubblewrap would follow a link."""
     for folder in private:
         if is_below(mount.at, [folder.at]):
-            path = folder.source
-            for name in mount.at.removeprefix(folder.at).split("/")[1:]:
-                if os.path.islink(path := f"{path}/{name}"):
-                    with suppress(FileNotFoundError):
+            path, point = folder.source, folder.source + mount.at.removeprefix(folder.at)
+            with suppress(FileNotFoundError):
+                for name in mount.at.removeprefix(folder.at).split("/")[1:]:
+                    mode = os.lstat(path := f"{path}/{name}").st_mode
+                    is_its_file = stat.S_ISREG(mode) and path == point
+                    if not stat.S_ISDIR(mode) and (not is_its_file or os.path.isdir(mount.source)):
                         os.unlink(path)

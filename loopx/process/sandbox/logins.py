@@ -3,7 +3,6 @@
 import fcntl
 import json
 import os
-import secrets
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -48,9 +47,9 @@ def lent_logins(
 
 class _Login:
     def __init__(self, root: Path, copy: Path, original: Path) -> None:
-        self._root, self._copy, self._original = root, copy, original.resolve()
+        self._root, self._copy, self._original = root, copy, original
         self._shared: bytes | None = None
-        """What both files last held."""
+        """What both files last contained."""
 
     def synchronise(self) -> None:
         original = self._original.read_bytes()
@@ -61,7 +60,9 @@ class _Login:
         with open_inside(self._root, self._copy) as file:
             copy = file.read(MB)
         if copy != original and _fields(copy) & _fields(original):
-            _replace(self._original.parent, self._original, copy)
+            with open(self._original, "r+b") as users:  # In place: it may be a container's mount.
+                users.write(copy)
+                users.truncate()
             self._shared = copy
 
     def remove_copy(self) -> None:
@@ -77,8 +78,10 @@ def _fields(content: bytes) -> set[str]:
 
 
 def _replace(root: Path, path: Path, content: bytes) -> None:
-    draft = f".{path.name}.{secrets.token_hex(4)}"
+    draft = f".{path.name}.draft"
     with folder_inside(root, path.parent) as folder:
+        with suppress(FileNotFoundError):
+            os.unlink(draft, dir_fd=folder)
         flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
         with open(os.open(draft, flags, 0o600, dir_fd=folder), "wb") as file:
             file.write(content)

@@ -14,7 +14,8 @@ _MANAGED = """.rustup .volta/tools .asdf/installs .asdf/plugins .tool-versions .
     .local/share/pnpm/global .local/share/mise/installs .local/lib"""
 """Where version managers keep what their launchers run, below the home."""
 
-_SIGNS = "pyvenv.cfg conda-meta libexec shims pkg/tool lib/node_modules lib/python3* lib/jvm.cfg"
+_SIGNS = """pyvenv.cfg conda-meta Cellar libexec shims pkg/tool lib/node_modules lib/python3*
+    lib/jvm.cfg"""
 """A folder with one of these is an installation, and no place for a person's own files."""
 
 
@@ -44,8 +45,14 @@ def is_below(path: Path | str, folders: Iterable[Path | str]) -> bool:
 @lru_cache(maxsize=256)
 def _needed_for(path: str, _changed_at: int, home: Path) -> tuple[str, ...]:
     found = set((_of_folder if os.path.isdir(path) else _of_program)(Path(path), home))
-    found = {each for each in found if not home.is_relative_to(each) and not is_below(each, SYSTEM)}
+    found = {each for each in found if not is_below(each, SYSTEM) and not _is_shared(each, home)}
     return tuple(str(each) for each in found if found.isdisjoint(each.parents))
+
+
+def _is_shared(folder: Path, home: Path) -> bool:
+    """A folder that has everyone's files is no tool's, even if it is on PATH."""
+    real = os.path.realpath(folder)
+    return any(is_below(each, [real]) for each in (home.resolve(), "/tmp", "/var/tmp", "/run"))
 
 
 def _of_folder(folder: Path, home: Path) -> Iterator[Path]:

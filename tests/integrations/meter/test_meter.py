@@ -1,5 +1,6 @@
 import json
 import random
+import ssl
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -14,7 +15,8 @@ from loopx.model.budget import Allowance, Usage
 from loopx.model.spec import Prices
 from loopx.model.units import DOLLAR
 from tests.integrations.meter.conftest import KEY
-from tests.support.model_server import HttpError, Say
+from tests.support.certificates import self_signed
+from tests.support.model_server import HttpError, ModelServer, Say
 from tests.support.waiting import wait_for
 
 MESSAGES, RESPONSES, CHAT = PATHS = ("/v1/messages", "/v1/responses", "/v1/chat/completions")
@@ -206,6 +208,18 @@ def test_the_workers_proxy_carries_the_request(model, turn_with, monkeypatch):
     monkeypatch.setenv("http_proxy", model.url)
     assert turn_with().ask().status_code == 200
     assert model.headers[0]["host"] == "model.invalid"
+
+
+@pytest.mark.parametrize(("variable", "status"), [("NODE_EXTRA_CA_CERTS", 200), ("UNUSED", 502)])
+def test_the_workers_certificates_are_trusted(turn_with, monkeypatch, tmp_path, variable, status):
+    certificate, key = self_signed(tmp_path)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(certificate, key)
+    with ModelServer(tls=tls) as service:
+        service.script(Say("Hi"))
+        monkeypatch.setenv("ANTHROPIC_BASE_URL", service.url)
+        monkeypatch.setenv(variable, str(certificate))
+        assert turn_with().ask().status_code == status
 
 
 PDF = {"type": "document", "source": {"type": "base64", "data": "AAAA"}}

@@ -100,9 +100,11 @@ def test_links_that_a_program_leaves_open_nothing_for_the_next(box, home, tmp_pa
     (home / ".cache/tool").mkdir(parents=True)
     (tmp_path / "elsewhere").mkdir()
     script = f"ln -s {home}/private bin; ln -s {home} lent; ln -s {tmp_path}/elsewhere ~/.cache"
+    (home / ".config/tool").mkdir(parents=True)
+    script += "; touch ~/.config"
     assert box.run(script).ok
     monkeypatch.setenv("PATH", f"{box.work}/bin:{os.defpath}")
-    shown = (box.work / "lent", home / ".cache/tool")
+    shown = (box.work / "lent", home / ".cache/tool", home / ".config/tool")
     finished = box.run("cat bin/run lent/secret 2>/dev/null; ls ~/.cache", read=shown)
     assert finished.output == "tool\n"
     assert not os.listdir(tmp_path / "elsewhere")

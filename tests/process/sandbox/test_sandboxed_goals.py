@@ -120,3 +120,36 @@ def test_a_python_host_is_refused_where_the_sandbox_is_required(settings):
         run(worker, {"kind": "python", "callable": "os:getcwd"}, sandbox=False)
         assert "a Python host cannot" in str(worker.client.should_run("g")["blockers"])
         assert worker.results("g") == []
+
+
+LINKS = {
+    "a protected folder": "rm -r tests; ln -s {outside} tests",
+    "a protected file": "ln -sf {outside}/t tests/t",
+    "a copied folder": "rm -r local; ln -s {outside} local",
+    "a dependency folder": "ln -s {outside} .venv; ln -s {outside} node_modules",
+    "its result": "ln -s {outside}/t $LOOPX_RESULT",
+    "git's own files": """d=$(git rev-parse --git-dir) || exit 0
+        for name in HEAD index MERGE_HEAD config packed-refs; do ln -sf {outside}/t $d/$name; done
+        for name in refs info objects; do rm -r $d/$name; ln -s {outside} $d/$name; done
+        ln -sf {outside}/t .git""",
+}
+
+
+@pytest.mark.parametrize(
+    ("isolation", "link"),
+    [*(("worktree", link) for link in LINKS), *(("none", link) for link in list(LINKS)[:2])],
+)
+def test_a_hosts_link_leads_no_read_or_write_outside(worker, project, home, isolation, link):
+    outside = home / "outside"
+    for folder in (outside, project / "tests", project / "local"):
+        folder.mkdir()
+        (folder / "t").write_text("outside secret" if folder == outside else "theirs")
+    git(project, "add", "tests")
+    git(project, "commit", "-m", "Tests")
+    host = f"cat tests/t local/t; echo 1 >> a; {LINKS[link].format(outside=outside)}; true"
+    fields = {"copy": ["local"]} if isolation == "worktree" else {}
+    fields |= {"workspace": str(project), "protect": ["tests/**"], "quota": {"turns": 2}}
+    run(worker, host, isolation=isolation, accept="cat */t; false", **fields)
+    assert worker.results("g")
+    assert {path.name: path.read_text() for path in outside.iterdir()} == {"t": "outside secret"}
+    assert "outside secret" not in f"{log_of(worker)} {worker.client.history('g')}"
