@@ -183,9 +183,10 @@ def _clear_workspace(
             done.kept.append(Kept(goal_id, str(own), "its workspace has gone, so this may be all"))
         return
     branch = branch_for(location, spec, runner, settings) if with_refs else None
-    # A URL's refs are reached through the folder. A local goal's can grow as its folder is cleared.
+    # A URL's refs are reached through a copy in the folder, which only `force` fetches again.
+    # A local goal's come last, as clearing its folder can set edits aside.
     is_remote = location.kind is Kind.REMOTE
-    if branch and is_remote and own.exists():
+    if branch and is_remote and (own.exists() or (force and not done.dry_run)):
         _drop_refs(branch, goal_id, force, done)
     if own.exists():
         if not done.dry_run:

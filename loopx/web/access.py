@@ -22,7 +22,6 @@ from loopx.state import tokens
 from loopx.state.store import Store
 from loopx.state.tokens import Token
 
-Session = Caller
 SESSION_SECONDS = 7 * 24 * 3600
 FAILURES_A_MINUTE = 20
 _bearer = HTTPBearer(scheme_name="token", description="`loopx token` prints it.", auto_error=False)
@@ -41,12 +40,8 @@ class Access:
         is_own = same_secret(digest_of(secret), self._own.digest)
         return self._own if is_own else find(self.store, secret)
 
-    def is_token(self, secret: str) -> bool:
-        return self.token(secret) is self._own
-
-    def start_session(self, name: str, token: Token | None = None) -> str:
-        """Return the value of its cookie."""
-        token = token or self._own
+    def start_session(self, name: str, token: Token) -> str:
+        """Store a session, and return the value of its cookie."""
         facts = msgspec.json.encode((token.name, token.name or name, secrets.token_hex(16)))
         cookie = urlsafe_b64encode(facts).decode().rstrip("=")
         tokens.start_session(self.store, _session_id(cookie, token), SESSION_SECONDS * SECOND)
@@ -64,14 +59,9 @@ class Access:
             return Caller(name, token.role, csrf), session_id
         return None
 
-    def end_session(self, session: Caller) -> None:
-        facts = msgspec.json.encode(("", session.name, session.csrf))
-        cookie = urlsafe_b64encode(facts).decode().rstrip("=")
-        tokens.end_session(self.store, _session_id(cookie, self._own))
-
 
 def _session_id(cookie: str, token: Token) -> str:
-    """It covers the whole cookie and its token, so that a change to either ends the session."""
+    """Digest the whole cookie with its token, so that a change to either ends the session."""
     return digest_of(f"{token.digest} {cookie}")
 
 

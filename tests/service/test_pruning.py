@@ -68,14 +68,13 @@ def test_a_branch_stays_and_so_does_work_on_none_until_forced(worker, repository
     assert (sorted(found["pruned"]), listed(client)) == (["g", "loose"], [])
     assert out.read_text() == "precious\n"
     assert str(out.parent) in kept["loose"]["reason"]
-    if not by_url:
-        assert repository.git("show", f"{kept['g']['what']}:bad.txt") == "wrong"
-        assert "refs/loopx/g/aside/spare" in found["removed"]
-        assert folders(settings) == ["loose"]
+    assert repository.git("show", f"{kept['g']['what']}:bad.txt") == "wrong"
+    assert "refs/loopx/g/aside/spare" in found["removed"]
+    assert folders(settings) == ["loose"]
 
     assert client.prune(0, force=True)["kept"] == []
     assert folders(settings) == []
-    assert by_url or repository.git("for-each-ref", "refs/loopx") == ""
+    assert repository.git("for-each-ref", "refs/loopx") == ""
     assert repository.git("rev-parse", "loopx/g") == tip
     assert repository.git("status", "--porcelain") == ""
 
@@ -111,3 +110,10 @@ def test_a_site_clears_what_was_pruned_elsewhere_and_spares_a_goal_added_again(
     wait_for(lambda: pruner.step() and folders(settings) == ["again"])
 
     assert Path(worker.client.goal("again")["own_folder"]).is_dir()
+
+
+def test_a_real_worker_prunes_by_itself(fleet):
+    fleet.start_worker(LOOPX_RETENTION="1s")
+    fleet.client.submit(a_goal())
+    wait_for(lambda: listed(fleet.client) == folders(fleet.settings) == [], 90)
+    assert fleet.client.overview()["totals"]["turns"] == {"validated_completion": 1}
