@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 
+from loopx.control_plane.quota.provider.static import allow
 from loopx.control_plane.turn_driver.driver import (
     REPAIR_ACTIONS,
     REPLAN_ACTIONS,
@@ -16,6 +17,7 @@ from loopx.control_plane.turn_driver.transaction import LoopXTurnResultKind, _re
 from loopx.errors import ContractError
 from tests.control_plane.bench import goal_file
 from tests.support.fleet import Fleet
+from tests.support.inline import InlineWorker
 from tests.support.waiting import wait_for
 
 Route, Kind = LoopXTurnRoute, LoopXTurnResultKind
@@ -81,23 +83,19 @@ def test_an_unknown_result_is_refused(raw):
         _result_kind(raw)
 
 
-PROVIDER = """
-from loopx import Client
-from loopx.control_plane.quota.provider.static import allow
+PAUSERS = {}
+
 
 def pause_then_allow(payload):
-    with Client() as client:
-        client.pause(payload["goal_id"])
+    PAUSERS[payload["goal_id"]].pause(payload["goal_id"])
     return allow(payload)
-"""
 
 
 @pytest.fixture(scope="module")
 def running(redis_server, tmp_path_factory):
-    """One fleet for every test below, whose worker traces each envelope."""
+    """One fleet for every test below."""
     with Fleet(tmp_path_factory.mktemp("driver"), redis_server) as fleet:
-        (fleet.folder / "meddler.py").write_text(PROVIDER)
-        fleet.worker = fleet.start_worker(LOOPX_LOG_LEVEL="debug")
+        fleet.worker = fleet.start_worker()
         yield fleet
 
 
@@ -111,13 +109,6 @@ def turns_of(fleet, goal_id, count):
         return found if len(found) >= count else None
 
     return wait_for(turns)
-
-
-def traced(fleet, words):
-    """The worker's trace of the first disposition that has these words."""
-    fleet.worker.wait_for_log(words)
-    lines = fleet.worker.log.splitlines()
-    return next(line for line in lines if "decide_loop_disposition" in line and words in line)
 
 
 COMMANDS = {
@@ -162,14 +153,15 @@ def test_a_refused_push_is_a_failed_writeback_that_is_retried_with_no_host(runni
     assert subprocess.check_output(["git", "show", "loopx/push:file"], cwd=remote) == b"work\n"
 
 
-def test_a_stall_takes_the_three_routes_to_a_host_and_then_the_one_to_a_person(running):
-    running.client.submit(goal_file("stall", validate="false"))
+def test_a_stall_takes_the_three_routes_to_a_host_and_then_the_one_to_a_person(running, tmp_path):
+    host = {"command": f"echo $LOOPX_ACTION >> {tmp_path}/asked"}
+    running.client.submit(goal_file("stall", host=host, validate="false"))
 
-    turns = turns_of(running, "stall", 5)
+    wait_for(lambda: running.client.gates("stall"))
 
+    asked = (tmp_path / "asked").read_text().split()
     routes = [Route.READY_FOR_HOST] * 3 + [Route.REPAIR_REQUIRED, Route.REPLAN_REQUIRED]
-    for turn, route in zip(turns, routes, strict=True):
-        assert f"'route': '{route}'" in traced(running, f"turn {turn['turn_key']}:")
+    assert [_typed_route({**BARE, "action": action}) for action in asked] == routes
     assert running.client.should_run("stall")["route"] == Route.USER_ACTION_REQUIRED
 
 
@@ -191,10 +183,13 @@ def test_a_worker_parks_a_goal_whose_route_leads_to_no_host(running, quota, stan
     assert client.goal(standing)["spent"]["turns"] == 0
 
 
-def test_an_envelope_that_went_stale_is_a_contract_error_and_starts_no_host(running):
-    running.client.submit(goal_file("stale", quota={"provider": "meddler:pause_then_allow"}))
+def test_an_envelope_that_went_stale_starts_no_host(settings):
+    quota = {"provider": f"{__name__}:pause_then_allow"}
+    with InlineWorker(settings) as worker:
+        PAUSERS["stale"] = worker.client
+        worker.client.submit(goal_file("stale", quota=quota))
 
-    assert f"'route': '{Route.CONTRACT_ERROR}'" in traced(running, "is stale")
+        assert worker.step()["skipped"] == "stale_envelope"
 
-    goal = running.client.goal("stale")
+        goal = worker.client.goal("stale")
     assert (goal["status"], goal["running"], goal["spent"]["turns"]) == ("paused", None, 0)

@@ -55,7 +55,7 @@ def land(
     try:
         if expected is not None and branch.tip() != expected:
             raise Refused.at(
-                "expected", "the branch has moved since it was shown. Look at it again"
+                "if_version", "the branch has moved since it was shown. Look at it again"
             )
         name, landing = branch.base_branch(), land_branch(checker, branch, goal, squash=squash)
     except WorkspaceError as error:

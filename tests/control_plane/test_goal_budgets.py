@@ -40,7 +40,7 @@ def test_a_reply_is_allowed_a_tenth_and_leaves_the_limits_alone():
 def test_the_remedy_makes_room_even_after_a_turn_that_cost_more_than_the_whole_limit():
     bench = Bench(quota={"tokens": 100}).turn(tokens=1000)
 
-    bench.set_quota(**limits_in(bench.decide().blockers[0].remedy))
+    bench.set_quota(**limits_in(bench.decide().blockers[0].remedy.command))
 
     assert bench.decide().should_run
 

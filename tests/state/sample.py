@@ -1,6 +1,9 @@
 """A ledger with one of everything in it."""
 
-from tests.state.steps import prepare_claim
+from loopx.control_plane.quota.should_run import decide
+from loopx.service.explain import plans
+from loopx.service.worker.lease import Lease
+from loopx.state.store import Batch
 
 SPENDER = """echo "café \u2028 at work"
 echo '{"summary": "Did it", "usage": {"tokens": 1200, "usd": 0.02}}' > "$LOOPX_RESULT" """
@@ -25,7 +28,8 @@ def fill(worker):
     client.prefer("Keep commits small", source="the team")
     client.feedback("finished", "1", "Neat", good=True)
     client.submit(goal("in-a-turn", accept="true", todos=two[:1], quota={"pool": "team"}))
-    prepare_claim(worker.ledger, "in-a-turn")()
+    snapshot = worker.ledger.read("in-a-turn")
+    Lease(worker.runtime, snapshot, decide(plans(worker.ledger, [snapshot])[0]), Batch())
 
 
 def finish(worker):
@@ -44,3 +48,7 @@ def finish(worker):
     assert [each["text"] for each in client.preferences()] == ["Keep commits small", "Neat"]
     assert client.should_run("watching")["effective_action"] == "monitor_quiet_skip"
     assert "café" in client.logs("finished")["chunks"][0]["text"]
+
+
+def keys_of(store):
+    return sorted(key.decode() for key in store.redis.keys(f"{store.keys.prefix}*"))

@@ -5,7 +5,7 @@ import pytest
 from loopx.errors import BadInput
 from tests.control_plane.scripts import many, scripted
 from tests.state import sample
-from tests.state.steps import keys_of
+from tests.state.sample import keys_of
 
 
 @pytest.fixture

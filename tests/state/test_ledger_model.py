@@ -1,10 +1,11 @@
-"""Random histories of the ledger, checked against a model that is simple enough to trust."""
+"""Random histories of the worker's own commits, checked against a model simple enough to trust."""
 
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
 
 import fakeredis
 import pytest
-from hypothesis import HealthCheck
+from hypothesis import HealthCheck, Phase
 from hypothesis import settings as hypothesis_settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
@@ -18,53 +19,88 @@ from hypothesis.stateful import (
 from msgspec.structs import replace
 
 from loopx.control_plane.goals import commands
-from loopx.errors import LeaseLost
+from loopx.control_plane.quota import budget
+from loopx.control_plane.quota.should_run import decide
 from loopx.inputs.goal import parse_goal
 from loopx.model.action import Standing
 from loopx.model.budget import Spend, Usage
+from loopx.model.host import HostResult
 from loopx.model.turn import LoopXTurnResultKind as Kind
-from loopx.model.turn import Outcome, Turn
+from loopx.model.turn import MergeResult, Outcome
+from loopx.model.workspace import Sealed
 from loopx.service import lifecycle
+from loopx.service.explain import plans
 from loopx.service.transitions import Actor, apply
+from loopx.service.worker.lease import Lease
+from loopx.service.worker.runtime import Runtime
 from loopx.state import pools
 from loopx.state.fleet import goal_ids
 from loopx.state.ledger import Ledger
 from loopx.state.store import Batch, Conflict, Store
-from tests.state.steps import keys_of, prepare_claim, prepare_settle
+from tests.state.sample import keys_of
 from tests.support.fleet import unique_namespace
 
 ACTOR = Actor("test")
-TODOS = 3
+TODOS = ("t0", "t1", "t2", "t3")
 IDS = st.sampled_from(["a", "b", "c"])
+
+
+class Resending(Store):
+    """Can send a commit twice, as a worker does when the first reply is lost."""
+
+    resends = False
+
+    def run(self, batch, patience=None):
+        if self.resends and "once" in batch.checks:
+            super().run(batch, patience)
+        return super().run(batch, patience)
 
 
 @dataclass
 class ModelGoal:
     limit: int
     pooled: bool
-    open_todos: int = TODOS
+    width: int
+    reviewed: bool
+    open_todos: set = field(default_factory=lambda: set(TODOS))
+    queue: dict = field(default_factory=dict)
+    """By todo: the key of its turn, and whether it waits for "review" or "merge"."""
+    running: dict = field(default_factory=dict)
     turns: int = 0
     tokens: int = 0
     paused: bool = False
-    running: Turn | None = None
+
+    @property
+    def hosts(self):
+        return [lease.claim.turn for lease in self.running.values() if not lease.claim.turn.chore]
+
+    def waiting_for(self, step):
+        return {todo for todo, (_, waits) in self.queue.items() if waits == step}
 
 
 class LedgerMachine(RuleBasedStateMachine):
     def __init__(self, store):
         super().__init__()
         self.store, self.ledger = store, Ledger(store)
+        self.runtime = Runtime(self.ledger, "test", 1)
         self.goals = {}
         self.pool_limit = self.pool_spent = 0
-        self.delayed_claims, self.fenced_turns = [], []
+        self.delayed_claims, self.fenced_leases = [], []
 
-    @initialize(limit=st.integers(1, 6))
-    def start(self, limit):
+    @initialize(limit=st.integers(1, 9), reviewed=st.booleans())
+    def start(self, limit, reviewed):
         self.set_pool(limit)
-        self.submit("a", 5, True)
-        self.submit("b", 2, True)
+        self.submit("a", 5, True, 1, False)
+        self.submit("b", 2, False, 3, reviewed)
 
-    @rule(goal_id=IDS, limit=st.integers(0, 5), pooled=st.booleans())
-    def submit(self, goal_id, limit, pooled):
+    @rule(
+        goal_id=IDS,
+        limit=st.integers(0, 9),
+        pooled=st.booleans(),
+        width=st.sampled_from([1, 3]),
+        reviewed=st.booleans(),
+    )
+    def submit(self, goal_id, limit, pooled, width, reviewed):
         if goal_id in self.goals:
             return
         goal = {
@@ -72,10 +108,14 @@ class LedgerMachine(RuleBasedStateMachine):
             "objective": "Be modelled",
             "host": {"command": "true"},
             "quota": {"turns": limit, "pool": "shared" if pooled else None},
-            "todos": [{"text": f"Step {number}"} for number in range(TODOS)],
+            "todos": [{"id": todo, "text": todo} for todo in TODOS],
         }
+        if width > 1 or reviewed:
+            goal |= {"workspace": "file:///never/opened.git", "parallel": width}
+        if reviewed:
+            goal["review"] = {"host": {"command": "true"}, "rounds": 50}
         lifecycle.submit(self.ledger, parse_goal(goal), ACTOR)
-        self.goals[goal_id] = ModelGoal(limit, pooled)
+        self.goals[goal_id] = ModelGoal(limit, pooled, width, reviewed)
 
     @rule(limit=st.integers(0, 12))
     def set_pool(self, limit):
@@ -83,7 +123,7 @@ class LedgerMachine(RuleBasedStateMachine):
         self.pool_limit = limit
 
     @precondition(lambda self: self.goals)
-    @rule(data=st.data(), limit=st.integers(0, 8))
+    @rule(data=st.data(), limit=st.integers(0, 12))
     def set_quota(self, data, limit):
         goal_id = self._any_goal(data)
         self._apply(goal_id, lambda change: commands.set_quota(change, {"turns": limit}, "test"))
@@ -97,73 +137,98 @@ class LedgerMachine(RuleBasedStateMachine):
         self.goals[goal_id].paused = paused
 
     @precondition(lambda self: self.goals)
-    @rule(data=st.data(), sent_twice=st.booleans())
-    def claim(self, data, sent_twice):
-        goal_id = self._any_goal(data)
-        commit = prepare_claim(self.ledger, goal_id)
-        assert (commit is not None) == self._may_run(goal_id)
-        if commit:
-            self.goals[goal_id].running = commit()
-            if sent_twice:
-                commit()
+    @rule(data=st.data(), times=st.integers(1, 3), sent_twice=st.booleans())
+    def claim(self, data, times, sent_twice):
+        goal_id, self.store.resends = self._any_goal(data), sent_twice
+        for _ in range(times):
+            claim = self._decide(goal_id)
+            assert (claim is not None) == (self._next(goal_id) is not None)
+            if claim:
+                self._take(goal_id, claim)
 
     @precondition(lambda self: self.goals)
     @rule(data=st.data())
     def decide_and_dawdle(self, data):
         goal_id = self._any_goal(data)
-        if commit := prepare_claim(self.ledger, goal_id):
-            self.delayed_claims.append((goal_id, commit))
+        if claim := self._decide(goal_id):
+            self.delayed_claims.append((goal_id, claim))
 
     @precondition(lambda self: self.delayed_claims)
     @rule()
     def claim_on_an_old_decision(self):
-        goal_id, commit = self.delayed_claims.pop(0)
-        try:
-            turn = commit()
-        except Conflict:
-            return
-        assert self._may_run(goal_id)
-        self.goals[goal_id].running = turn
+        with suppress(Conflict):
+            self._take(*self.delayed_claims.pop(0))
 
     @precondition(lambda self: self._running())
-    @rule(data=st.data(), done=st.booleans(), tokens=st.integers(0, 99), sent_twice=st.booleans())
-    def settle(self, data, done, tokens, sent_twice):
-        goal_id = data.draw(st.sampled_from(self._running()))
-        kind = Kind.VALIDATED_COMPLETION if done else Kind.VALIDATION_FAILED
-        outcome = Outcome(kind, usage=Usage(tokens))
-        commit = prepare_settle(self.ledger, goal_id, self.goals[goal_id].running, outcome)
-        for _ in range(1 + sent_twice):
-            commit()
-        self.goals[goal_id].open_todos -= done
-        self._charge(goal_id, tokens)
+    @rule(data=st.data(), good=st.booleans(), tokens=st.integers(0, 99), sent_twice=st.booleans())
+    def settle(self, data, good, tokens, sent_twice):
+        goal, lease = self._any_lease(data)
+        turn, usage, self.store.resends = lease.claim.turn, Usage(tokens), sent_twice
+        kind = Kind.VALIDATED_COMPLETION if good else Kind.VALIDATION_FAILED
+        outcome = Outcome(kind, usage=usage)
+        if turn.chore:
+            merged = [goal.queue.pop(todo)[0] for todo in sorted(lease.batch)]
+            goal.open_todos -= lease.batch
+            outcome = replace(outcome, merges=tuple(MergeResult(key, "commit") for key in merged))
+        elif turn.reviews:
+            result = HostResult(verdict="approve" if good else "reject")
+            kind = Kind.VALIDATED_PROGRESS if good else kind
+            outcome, entry = (
+                replace(outcome, kind=kind, result=result),
+                goal.queue.pop(turn.todo_id),
+            )
+            goal.queue |= {turn.todo_id: (entry[0], "merge")} if good else {}
+        elif good and (goal.width > 1 or goal.reviewed):
+            outcome = replace(outcome, sealed=Sealed(turn.key, "tip"))
+            goal.queue[turn.todo_id] = (turn.key, "review" if goal.reviewed else "merge")
+        elif good:
+            goal.open_todos.remove(turn.todo_id)
+        assert lease.settle(outcome) != "lease_lost"
+        self._end(goal, lease, tokens)
 
     @precondition(lambda self: self._running())
     @rule(data=st.data(), tokens=st.integers(0, 99), renewed_in_time=st.booleans())
     def lose_the_worker(self, data, tokens, renewed_in_time):
-        goal_id = data.draw(st.sampled_from(self._running()))
-        self._renew(goal_id, self.goals[goal_id].running, 0, tokens)
+        goal, lease = self._any_lease(data)
+        goal_id, turn = lease.claim.goal.id, lease.claim.turn
+        self._renew(lease, 0, tokens)
         expired = self.ledger.read(goal_id)
         if renewed_in_time:
-            self._renew(goal_id, self.goals[goal_id].running, 60_000, tokens)
-            with pytest.raises(Conflict):
-                lifecycle.recover(self.ledger, expired)
+            self._renew(lease, 60_000, tokens)
+            with suppress(Conflict):
+                assert not lifecycle.recover(self.ledger, expired, turn)
             return
-        lifecycle.recover(self.ledger, expired)
-        self._apply(goal_id, lambda change: commands.retry(change, "test"))  # Skips the back-off.
-        self._charge(goal_id, tokens)
+        assert lifecycle.recover(self.ledger, expired, turn)
+        self._apply(goal_id, _forgive)
+        self._end(goal, lease, tokens)
 
-    @precondition(lambda self: any(goal_id in self.goals for goal_id, _ in self.fenced_turns))
+    @precondition(lambda self: any(self._next(goal_id) == "work" for goal_id in self.goals))
     @rule(data=st.data())
-    def come_back_too_late(self, data):
-        late = [fenced for fenced in self.fenced_turns if fenced[0] in self.goals]
-        goal_id, turn = data.draw(st.sampled_from(late))
-        assert self._renew(goal_id, turn, 60_000, 1) is None
-        with pytest.raises(LeaseLost):
-            prepare_settle(self.ledger, goal_id, turn, Outcome(Kind.VALIDATED_COMPLETION))
+    def fail_over_to_before_a_claim(self, data):
+        goal_id = data.draw(st.sampled_from([g for g in self.goals if self._next(g) == "work"]))
+        redis = self.store.redis
+        saved = {key: redis.dump(key) for key in keys_of(self.store)}
+        self.fenced_leases.append(self._decide(goal_id)())
+        revision = redis.hget(self.store.keys.goal(goal_id), "revision")
+        redis.delete(*keys_of(self.store))
+        for key, value in saved.items():
+            redis.restore(key, 0, value)
+        self._take(goal_id, self._decide(goal_id))
+        redis.hset(
+            self.store.keys.goal(goal_id), "revision", revision
+        )  # As ill luck could have it.
+
+    @precondition(lambda self: self.fenced_leases)
+    @rule()
+    def come_back_too_late(self):
+        lease = self.fenced_leases.pop()
+        assert self._renew(lease, 60_000, 1) is None
+        self.store.resends = False
+        assert lease.settle(Outcome(Kind.VALIDATED_COMPLETION)) == "lease_lost"
 
     @rule(goal_id=IDS)
     def remove(self, goal_id):
-        if goal_id in self.goals and self.goals[goal_id].running is None:
+        if goal_id in self.goals and not self.goals[goal_id].running:
             lifecycle.remove(self.ledger, goal_id, ACTOR)
             del self.goals[goal_id]
             assert not [key for key in keys_of(self.store) if key.endswith(f":{goal_id}")]
@@ -175,8 +240,18 @@ class LedgerMachine(RuleBasedStateMachine):
         for snapshot in self.ledger.read_many(list(self.goals)):
             model, goal = self.goals[snapshot.goal_id], snapshot.goal
             assert goal.state.spent == Spend(model.turns, model.tokens)
-            assert (len(goal.work), goal.state.turn) == (model.open_todos, model.running)
-            assert (snapshot.lease is None) == (model.running is None)
+            assert {work.id for work in goal.work} == model.open_todos
+            assert {turn.key for turn in goal.turns} == set(model.running)
+            assert {entry.turn.todo_id for entry in goal.state.queue} == set(model.queue)
+            assert all(self.ledger.lease(goal.id, turn) for turn in goal.turns)
+
+    @invariant()
+    def no_todo_or_workspace_has_two_turns(self):
+        for goal in self.goals.values():
+            assert len({turn.todo_id for turn in goal.hosts}) == len(goal.hosts)
+            assert len({lease.claim.turn.slot for lease in goal.running.values()}) == len(
+                goal.running
+            )
 
     @invariant()
     def the_pool_matches_the_model(self):
@@ -187,46 +262,86 @@ class LedgerMachine(RuleBasedStateMachine):
     def no_goal_that_can_run_or_is_running_is_forgotten(self):
         keys, redis = self.store.keys, self.store.redis
         for goal_id, model in self.goals.items():
-            if self._may_run(goal_id):
+            if self._next(goal_id):
                 assert redis.hexists(keys.hinted, f"turn/{goal_id}")
-            elif model.running:
-                assert redis.zscore(keys.due, f"turn/{goal_id}")
+            for key, lease in model.running.items():
+                alarm = f"turn/{goal_id}/{key}" if lease.claim.turn.beside else f"turn/{goal_id}"
+                assert redis.zscore(keys.due, alarm) or redis.zscore(keys.due_v2, alarm)
 
-    def _may_run(self, goal_id):
+    def _next(self, goal_id):
+        """What the goal may start now: "merge", "review", "work" or None."""
         goal = self.goals.get(goal_id)
-        if goal is None or goal.paused or goal.running or not goal.open_todos:
-            return False
-        has_pool_room = self.pool_spent + self._reserved() < self.pool_limit
-        return goal.turns < goal.limit and (has_pool_room or not goal.pooled)
+        if goal is None or goal.paused or (goal.width == 1 and goal.running):
+            return None
+        if goal.waiting_for("merge") and len(goal.hosts) == len(goal.running):
+            return "merge"
+        has_pool_room = self.pool_spent + self._reserved() < self.pool_limit or not goal.pooled
+        has_room = goal.turns + len(goal.hosts) < goal.limit and len(goal.hosts) < goal.width
+        busy = {turn.todo_id for turn in goal.hosts}
+        if not (has_room and has_pool_room):
+            return None
+        if goal.waiting_for("review") - busy:
+            return "review"
+        return "work" if goal.open_todos - busy - set(goal.queue) else None
 
-    def _charge(self, goal_id, tokens):
-        goal = self.goals[goal_id]
-        self.fenced_turns.append((goal_id, goal.running))
-        goal.turns, goal.tokens, goal.running = goal.turns + 1, goal.tokens + tokens, None
-        self.pool_spent += goal.pooled
+    def _decide(self, goal_id):
+        """Decides now, and returns a function that claims later. None if nothing may start."""
+        snapshot = self.ledger.read(goal_id)
+        decision = decide(plans(self.ledger, [snapshot])[0])
+        if decision.should_run or decision.chore:
+            return lambda: Lease(self.runtime, snapshot, decision, Batch())
+        return None
 
-    def _renew(self, goal_id, turn, millis, tokens):
-        renewal = Batch().do("renew", goal_id, turn.key, millis, 0, f'{{"tokens":{tokens}}}')
+    def _take(self, goal_id, claim):
+        expected, lease = self._next(goal_id), claim()
+        goal, turn = self.goals[goal_id], lease.claim.turn
+        assert expected == ("merge" if turn.chore else "review" if turn.reviews else "work")
+        if not turn.chore:
+            self.runtime.mark_started(lease.running)
+        goal.running[turn.key], lease.batch = lease, goal.waiting_for("merge")
+
+    def _end(self, goal, lease, tokens):
+        turn = goal.running.pop(lease.claim.turn.key).claim.turn
+        self.fenced_leases.append(lease)
+        if not turn.chore:
+            goal.turns, goal.tokens = goal.turns + 1, goal.tokens + tokens
+            self.pool_spent += goal.pooled
+
+    def _renew(self, lease, millis, tokens):
+        goal_id, key = lease.claim.goal.id, lease.claim.turn.key
+        renewal = Batch().do("renew", goal_id, key, millis, 0, f'{{"tokens":{tokens}}}')
         return self.store.run(renewal).results[0]
 
     def _running(self):
         return sorted(goal_id for goal_id, goal in self.goals.items() if goal.running)
 
     def _reserved(self):
-        return sum(self.goals[goal_id].pooled for goal_id in self._running())
+        return sum(len(goal.hosts) for goal in self.goals.values() if goal.pooled)
 
     def _any_goal(self, data):
         return data.draw(st.sampled_from(sorted(self.goals)))
+
+    def _any_lease(self, data):
+        goal = self.goals[data.draw(st.sampled_from(self._running()))]
+        return goal, list(goal.running.values())[data.draw(st.integers(0, len(goal.running) - 1))]
 
     def _apply(self, goal_id, transition):
         apply(self.ledger, goal_id, ACTOR.operation(), lambda change, _: transition(change))
 
 
-@pytest.mark.parametrize(("server", "examples"), [("real", 60), ("fakeredis", 12)])
-def test_any_history_leaves_the_ledger_as_the_model_says(settings, server, examples):
+def _forgive(change):
+    """Skip the back-off after a lost worker, and keep lost reviews from reaching a person."""
+    commands.retry(change, "test")
+    for entry in change.goal.state.queue:
+        entry.failed_reviews = 0
+
+
+def search(settings, server, examples):
+    patient = replace(settings, stall_misses=10**6, stall_turns=10**6, lease_ttl=10**6)
+
     def machine():
         client = fakeredis.FakeRedis(protocol=2) if server == "fakeredis" else None
-        return LedgerMachine(Store(replace(settings, namespace=unique_namespace()), client))
+        return LedgerMachine(Resending(replace(patient, namespace=unique_namespace()), client))
 
     run_state_machine_as_test(
         machine,
@@ -236,6 +351,20 @@ def test_any_history_leaves_the_ledger_as_the_model_says(settings, server, examp
             derandomize=True,
             database=None,
             deadline=None,
+            phases=[Phase.generate],
+            report_multiple_bugs=False,
             suppress_health_check=list(HealthCheck),
         ),
     )
+
+
+@pytest.mark.parametrize(("server", "examples"), [("real", 60), ("fakeredis", 6)])
+def test_any_history_leaves_the_ledger_as_the_model_says(settings, server, examples):
+    search(settings, server, examples)
+
+
+def test_the_model_notices_when_running_turns_reserve_nothing_in_their_goal(settings, monkeypatch):
+    monkeypatch.setattr(budget, "reserved", lambda goal: Spend())
+
+    with pytest.raises(AssertionError):
+        search(settings, "real", 60)

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from loopx.errors import LoopXError, NewerFormat
 from loopx.state import codec
 from tests.state import sample
-from tests.state.steps import keys_of
+from tests.state.sample import keys_of
 from tests.support.inline import InlineWorker
 
 FORMATS = Path(__file__).with_name("formats")
@@ -32,34 +32,39 @@ def test_an_export_of_format_1_opens_and_carries_on(worker):
     sample.finish(worker)
 
 
-def test_an_older_record_is_migrated_when_read_and_stored_at_its_next_change(worker, monkeypatch):
-    def shout(sections):
-        sections["spec"]["objective"] = sections["spec"]["objective"].upper()
-        return sections
-
-    worker.client.submit(sample.goal("old"))
-    monkeypatch.setitem(codec.MIGRATIONS, codec.SCHEMA, shout)
-    monkeypatch.setattr(codec, "SCHEMA", codec.SCHEMA + 1)
-    assert worker.client.goal("old")["objective"] == "SHIP IT"
-
-    worker.client.pause("old")
-    monkeypatch.setattr(codec, "MIGRATIONS", {})
-    assert worker.client.goal("old")["objective"] == "SHIP IT"
+def stored_format(worker, goal_id):
+    return int(worker.ledger.store.redis.hget(worker.ledger.keys.goal(goal_id), "schema"))
 
 
-def test_a_newer_record_is_read_but_never_written(worker):
+def test_a_goal_is_stored_in_the_lowest_format_that_it_needs(worker):
+    formats = []
+    for fields in ({}, {"sandbox": True}, {}, {"protect_existing": ["tests/"]}):
+        worker.client.submit(sample.goal("g", **fields))
+        formats.append(stored_format(worker, "g"))
+
+    assert formats == [1, 2, 1, 2]
+
+
+@pytest.mark.parametrize(
+    ("field", "newer"),
+    [
+        ("schema", lambda _: codec.SCHEMA + 1),
+        ("spec", lambda raw: json.dumps({**json.loads(raw), "quantum": True})),
+        ("spec", lambda raw: raw.replace(b'"host":{', b'"host":{"quantum":"on",')),
+        ("work", lambda raw: raw.replace(b'"]', b'",2,[],[],false,"quantum"]')),
+    ],
+)
+def test_a_newer_record_is_read_but_never_run_or_written(worker, field, newer):
     redis, key = worker.ledger.store.redis, worker.ledger.keys.goal("new")
-    worker.client.submit(sample.goal("new"))
-    redis.hset(key, "schema", codec.SCHEMA + 1)
+    worker.client.submit(sample.goal("new", todos=["Work"]))
+    redis.hset(key, field, newer(redis.hget(key, field)))
     before = redis.hgetall(key)
 
     with pytest.raises(NewerFormat, match="Upgrade LoopX"):
         worker.client.pause("new")
-    with pytest.raises(NewerFormat):
-        worker.step()
-    assert worker.client.goal("new")["status"] == "active"
+    assert worker.drain() == [{"goal": "new", "skipped": "newer_format"}]
+    assert "Upgrade one" in worker.client.should_run("new")["reason"]
     assert redis.hgetall(key) == before
-    assert worker.drain() == []
 
 
 def test_a_newer_pool_is_never_written(worker):
@@ -93,6 +98,7 @@ def test_removing_goals_leaves_no_trace_of_them(worker):
 
     store, keys = worker.ledger.store, worker.ledger.keys
     of_the_fleet = {keys.alive, keys.sites, keys.workers, keys.fleet, keys.counters, keys.lanes}
+    of_the_fleet |= {keys.lanes_v2}
     shared = {keys.pools, keys.pool("team"), keys.pool_marks("team")}
     remembered = {keys.scopes, keys.preferences("all")}
     undelivered = {keys.outbox, keys.hinted, keys.ready(worker.settings.queue("monitors"))}

@@ -1,6 +1,7 @@
 """A worker inside the test's own process: the real ledger, hosts and workspaces, without Celery."""
 
 import json
+from collections import deque
 
 from loopx import Client
 from loopx.service.worker.background import Background
@@ -22,12 +23,14 @@ class InlineWorker:
         self.ledger = Ledger(Store(settings))
         self.runtime = Runtime(self.ledger, name, slots=1)
         self._background = Background(self.runtime)
+        self._queues = deque(alarms.queues(settings, "turns"))
 
     def step(self):
         """Tick, then answer one hint for a turn. Returns what Flower would show, or None."""
         store = self.ledger.store
         alarms.ring_due_turns(store, BEAT_STAMP)
-        raw = next(filter(None, map(store.redis.rpop, alarms.queues(self.settings, "turns"))), None)
+        self._queues.rotate()  # As a real worker does, so that no queue starves.
+        raw = next(filter(None, map(store.redis.rpop, list(self._queues))), None)
         if raw is None:
             return None
         args, kwargs, _ = json.loads(json.loads(raw)["body"])

@@ -89,10 +89,6 @@ def progress_document(goal: Goal) -> Document:
     }
 
 
-def running_document(goal: Goal) -> Document | None:
-    return _running(goal.turns[0]) if goal.turns else None
-
-
 def _running(turn: Turn) -> Document:
     return {
         "turn_key": turn.key,

@@ -26,16 +26,20 @@ def _blocker(reason: str, remedy: Remedy, wake: Wake) -> Blocker:
 
 
 def _obstacles(facts: _QuotaDecisionPreparation) -> Iterator[Blocker]:
-    def of(obstacle: Obstacle, wake: Wake) -> Blocker:
+    def of(obstacle: Obstacle, remedy: Remedy, wake: Wake) -> Blocker:
         reason = f"{obstacle.problem.rstrip('.')}. {obstacle.fix}"
-        return _blocker(reason, remedies.on_goal("retry", facts.goal.id), wake)
+        return _blocker(reason, remedy, wake)
 
     if facts.goal.state.turn is not None:
         return  # That turn is finding out whether it has been mended.
     if (mark := facts.goal.state.health) is not None:
-        yield of(mark.obstacle, Wake(mark.recheck_at, (WORKERS_TOPIC,)))
+        yield of(
+            mark.obstacle,
+            remedies.on_goal("retry", facts.goal.id),
+            Wake(mark.recheck_at, (WORKERS_TOPIC,)),
+        )
     elif facts.around is not None and facts.around.obstacle is not None:
-        yield of(facts.around.obstacle, Wake(topics=(WORKERS_TOPIC,)))
+        yield of(facts.around.obstacle, Remedy("loopx doctor"), Wake(topics=(WORKERS_TOPIC,)))
 
 
 def _caps_that_cannot_fit(facts: _QuotaDecisionPreparation) -> Iterator[Blocker]:

@@ -2,8 +2,7 @@
 
 from msgspec.structs import replace
 
-from loopx.control_plane.quota.decision import Blocker, Cause, Decision
-from loopx.model.action import Standing
+from loopx.control_plane.quota.decision import Blocker, Cause
 from loopx.model.change import Wake
 from loopx.model.units import Millis
 
@@ -21,7 +20,3 @@ def next_look(now: Millis, blockers: tuple[Blocker, ...], reply_at: Millis | Non
             wake = replace(wake, topics=wake.topics or other.wake.topics)
             moments.append(other.wake.at)
     return replace(wake, at=min((at for at in moments if at is not None), default=None))
-
-
-def standing_of(decision: Decision) -> Standing:
-    return decision.standing

@@ -58,7 +58,7 @@ class Checker:
         }
         env = self.environment(workspace) | {f"LOOPX_{key}": value for key, value in about.items()}
         self.log(source, f"$ {line}\n".encode())
-        began = supervisor.now()
+        began, earlier_denials = supervisor.now(), len(self.programs.denials)
         finished = self.programs.run_check(
             command, workspace, env, lambda data: self.log(source, data), is_setup=name == "setup"
         )
@@ -69,7 +69,9 @@ class Checker:
             raise Stopped
         ending = _describe(finished, self._goal.spec.check_timeout)
         self.log(source, f"[{ending}]\n".encode())
-        output = tail(printable(redact(finished.output)).strip(), CHECK_OUTPUT_CHARS)
+        denials = [] if finished.ok else self.programs.denials[earlier_denials:]
+        said = "\n".join([finished.output.strip(), *denials])
+        output = tail(printable(redact(said)).strip(), CHECK_OUTPUT_CHARS)
         missing = None if finished.ok else self._missing_dependency(line, output, finished)
         return Check(name, line, finished.ok, output, ending, missing)
 

@@ -39,8 +39,8 @@ class Crew:
     def submit(self, todos, work="touch $LOOPX_TODO_ID", **fields):
         host = (
             f"cat >{self.root}/prompt.$LOOPX_TODO_ID; echo $LOOPX_TODO_ID >>{self.root}/starts; "
-            f"until [ -e {self.root}/go.$LOOPX_TODO_ID -o -e {self.root}/go ]; do sleep 0.02; done; "
-            f"{work}"
+            f"until [ -e {self.root}/go.$LOOPX_TODO_ID -o -e {self.root}/go ]; do sleep 0.02; "
+            f"done; {work}"
         )
         listed = [{"id": todo, "text": todo} if isinstance(todo, str) else todo for todo in todos]
         goal = self.project.goal("", todos=listed, parallel=8) | {

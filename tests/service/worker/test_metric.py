@@ -12,7 +12,8 @@ def measured(project, scores, **metric):
     commit_on_main(project, "echo 200 >score")
     (project.root / "scores").write_text("\n".join(map(str, scores)) + "\n")
     queue = f"{project.root}/scores"
-    host = f"head -1 {queue} >score; [ $(wc -l <{queue}) = 1 ] || sed -i 1d {queue}; {says(summary='A try')}"
+    take = f"head -1 {queue} >score; [ $(wc -l <{queue}) = 1 ] || sed -i 1d {queue}"
+    host = f"{take}; {says(summary='A try')}"
     goal = project.goal(
         host, todos=[], metric={"command": "cat score", "better": "lower", **metric}
     )

@@ -10,13 +10,13 @@ from loopx.process.runner import LeasedRunner
 
 def remove_fence():
     """Programs outlive their lease, and a stale worker may settle its successor's turn."""
-    init, stop, held_turn = LeasedRunner.__init__, LeasedRunner.stop, claim.held_turn
+    init, stop, leased_turn = LeasedRunner.__init__, LeasedRunner.stop, claim.leased_turn
     LeasedRunner.__init__ = lambda runner, lasts: init(runner, DAY)
     LeasedRunner.stop = lambda runner, reason: (
         reason is StopReason.LEASE_LOST or stop(runner, reason)
     )
-    claim.held_turn = settlement.held_turn = lambda goal, epoch, key: (
-        goal.state.turn or held_turn(goal, epoch, key)
+    claim.leased_turn = settlement.leased_turn = lambda goal, key: (
+        goal.state.turn or leased_turn(goal, key)
     )
 
 
