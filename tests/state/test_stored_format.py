@@ -51,7 +51,7 @@ def test_a_goal_is_stored_in_the_lowest_format_that_it_needs(worker):
         ("schema", lambda _: codec.SCHEMA + 1),
         ("spec", lambda raw: json.dumps({**json.loads(raw), "quantum": True})),
         ("spec", lambda raw: raw.replace(b'"host":{', b'"host":{"quantum":"on",')),
-        ("work", lambda raw: raw.replace(b'"]', b'",2,[],[],false,"quantum"]')),
+        ("work", lambda raw: json.dumps([[*json.loads(raw)[0][:2], 2, [], [], False, "quantum"]])),
     ],
 )
 def test_a_newer_record_is_read_but_never_run_or_written(worker, field, newer):
