@@ -53,11 +53,14 @@ def mount_arguments(
     for option, paths in (("--ro-bind", read), ("--bind", write)):
         mounts += [mount for path in paths for mount in _binds(option, path, writable)]
     mounts = _without_needless(sorted(dict.fromkeys(mounts), key=lambda mount: mount.at), private)
+    folders = [os.path.realpath(folder) for folder in hidden]
     covers = [
-        *_covers(mounts, "--tmpfs", "", map(os.path.realpath, hidden)),
+        *_covers(mounts, "--tmpfs", "", folders),
+        # The way to the workspace must not lie in the goal's home, where programs can change it.
+        *(_Mount(at, "--tmpfs") for at in folders if is_below(own.resolve(), [at])),
         *_covers(mounts, "--ro-bind", "/dev/null", (*_unix_sockets(), *_private_settings())),
     ]
-    mounts = sorted((*mounts, *covers), key=lambda mount: mount.at)
+    mounts = sorted(dict.fromkeys((*mounts, *covers)), key=lambda mount: mount.at)
     for mount in mounts:
         _clear_way(mount, private)
     arguments = [word for at, option, source in mounts for word in (option, source, at) if word]

@@ -50,7 +50,7 @@ def test_a_git_goal_completes_and_its_programs_see_nothing_of_the_users(
     port = redis_server.url.rpartition(":")[2].partition("/")[0]
     blind = (
         f"! cat {home}/secret && ! cat {project}/.env && ! ls {settings.home}/workspaces/*/other"
-        f" && ! curl -s telnet://127.0.0.1:{port}"
+        f" && ! curl -s telnet://127.0.0.1:{port} && ! touch ../conftest.py"
     )
     (settings.home / "workspaces" / settings.namespace / "other").mkdir(parents=True)
     host = f"{blind} && test -e ~/set-up && echo 1 > a && git add a && git commit -m Mine"
