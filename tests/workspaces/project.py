@@ -1,5 +1,6 @@
 import itertools
 import json
+import re
 import subprocess
 
 from loopx.model.spec import GoalSpec
@@ -19,8 +20,12 @@ def sh(folder, script, env=None):
 
 def finish(workspace):
     workspace.review()
-    sealed = workspace.seal("Work")
-    workspace.publish(sealed)
+    return publish(workspace.branch, workspace.seal("Work"))
+
+
+def publish(branch, sealed):
+    assert branch.publish(sealed.commit, sealed.parent)
+    branch.release(sealed.commit)
     return sealed
 
 
@@ -43,9 +48,9 @@ class Project:
         self.sh("git clone -q --bare . ../remote.git")
         return f"file://{self.root}/remote.git"
 
-    def turn(self, goal="g", home="a", runner=None, **fields):
+    def turn(self, goal="g", home="a", runner=None, slot=0, **fields):
         spec = GoalSpec(**{"workspace": str(self.repo), **fields})
-        location = locate(goal, spec, self.root / home / goal)
+        location = locate(goal, spec, self.root / home / goal, slot)
         return workspace_for(
             location, spec, f"{next(self._turns)}-ab", runner or LeasedRunner(600_000)
         )
@@ -55,6 +60,31 @@ class Project:
         workspace.open(held)
         sh(workspace.path, script)
         return workspace
+
+    def set_up(self, **fields):
+        """An open workspace in which `setup` has run, if it had to."""
+        workspace = self.turn(**fields)
+        if workspace.open("").needs_setup:
+            sh(workspace.path, fields["setup"])
+            workspace.finish_setup()
+        return workspace
+
+    def commit(self, script, on="main"):
+        """The person commits to a branch, and ends on main."""
+        self.sh(
+            f"git switch -q {on}; {script}; git add -A; git commit -qm Theirs; git switch -q main"
+        )
+        return self.sh(f"git rev-parse {on}")
+
+    def belongings(self):
+        """Everything of the person's that LoopX must leave as it is."""
+        refs = self.sh("git for-each-ref; git stash list --format=%H").splitlines()
+        skipped = re.compile(r"\.git/(objects|(logs/)?refs/(heads/)?loopx)/")
+        paths = (path for path in self.repo.rglob("*") if path.is_file())
+        return (
+            [ref for ref in refs if "loopx/" not in ref],
+            {str(path): path.read_bytes() for path in paths if not skipped.search(str(path))},
+        )
 
     def changed(self):
         return self.sh("git diff --name-only main loopx/g").splitlines()
