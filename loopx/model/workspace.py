@@ -223,14 +223,9 @@ class Workspace(Protocol):
     def checkout(self, commit: str) -> AbstractContextManager["Workspace"]:
         """Make a fresh checkout of a commit, for `setup` and `accept`, and remove it afterwards.
 
-        With no `setup`, this workspace's dependency folders are lent to it.
+        With no `setup`, this workspace's dependency folders are lent to it. If the workspace is
+        open, the checkout takes its path, and only `uncommitted` may be called meanwhile.
         """
 
     def uncommitted(self) -> tuple[str, ...]:
         """Name up to 20 paths that are here and not in the commit, less caches and dependencies."""
-
-    def has_fallen_behind(self) -> bool:
-        """Whether the branch has got commits since `open`."""
-
-    def publish(self, sealed: Sealed) -> bool:
-        """Put the commit on the branch. False: the branch has other new commits too."""

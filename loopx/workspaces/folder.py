@@ -97,18 +97,9 @@ class FolderWorkspace:
         self._protection.mark()
         return touched
 
-    def has_fallen_behind(self) -> bool:
-        return False
-
     def seal(self, message: str, trailers: Mapping[str, str] = {}) -> Sealed | None:
         self.close()
         return None
-
-    def publish(self, sealed: Sealed) -> bool:
-        raise WorkspaceError(
-            f"Commit {sealed.commit} has no branch to go to, as the goal now works in a plain "
-            "folder. Put its workspace and isolation back as they were."
-        )
 
     def hold(self) -> str:
         self.close()

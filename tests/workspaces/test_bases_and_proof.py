@@ -3,7 +3,7 @@
 import pytest
 
 from loopx.errors import WorkspaceError
-from tests.workspaces.project import finish, sh
+from tests.workspaces.project import finish
 
 
 def test_a_reply_does_not_fix_the_base_of_a_goal_that_has_yet_to_start(project, worker):
@@ -50,28 +50,6 @@ def test_accept_does_not_count_if_it_saw_a_validators_edits(project, worker):
 
     assert worker.results("g") == ["validated_progress"] + ["validation_failed"] * 5
     assert [gate["cause"] for gate in worker.client.gates("g")] == ["stall"]
-
-
-def test_a_commit_to_the_branch_during_a_turn_calls_for_accept_again(project):
-    workspace = project.opened()
-    workspace.review()
-    assert not workspace.has_fallen_behind()
-
-    project.sh("git commit -q --allow-empty -m Mine; git branch -f loopx/g")
-
-    assert workspace.has_fallen_behind()
-
-
-def test_a_commit_that_a_host_rebased_onto_the_branch_is_taken_back(project):
-    workspace = project.opened()
-    start = project.sh("git rev-parse loopx/g")
-    project.sh("git commit -q --allow-empty -m Later")
-    commit = "git switch -q loopx/g; touch bad; git add bad; git commit -qm Bad"
-    sh(workspace.path, f"{commit}; git pull -q --rebase . main")
-
-    workspace.review()
-
-    assert project.sh("git rev-parse loopx/g") == start
 
 
 def test_copy_refuses_a_folder_of_installed_packages(project):

@@ -109,6 +109,7 @@ def test_accept_runs_again_if_the_branch_is_not_what_it_passed_on(project, worke
     goal = project.goal(f"touch work; {person}; {says()}", todos=[], accept="test ! -e broken")
     worker.client.submit(goal)
     worker.step()
+    worker.step()
     assert project.changed() == ["broken", "work"]
     assert status(worker) == "active"
     worker.step()
@@ -124,7 +125,7 @@ def test_a_push_that_outlives_its_lease_is_stopped_and_a_successor_goes_on(proje
     hook.write_text(f"#!/bin/sh\ntouch {pushing}; exec sleep 600\n")
     hook.chmod(0o755)
     with ThreadPoolExecutor() as pool:
-        push = pool.submit(stale.publish, sealed)
+        push = pool.submit(stale.branch.publish, sealed.commit, sealed.parent)
         try:
             wait_for(pushing.exists)
         finally:

@@ -6,7 +6,7 @@ from loopx.errors import LeaseLost, WorkspaceError
 from loopx.model.spec import GoalSpec
 from loopx.process.runner import LeasedRunner
 from loopx.workspaces.advice import review_commands, uncommitted_changes
-from tests.workspaces.project import finish, sh
+from tests.workspaces.project import finish, publish, sh
 
 
 def test_a_turn_is_one_commit_that_the_person_can_merge_and_their_checkout_is_untouched(project):
@@ -19,8 +19,8 @@ def test_a_turn_is_one_commit_that_the_person_can_merge_and_their_checkout_is_un
     assert workspace.review().changed
     sh(workspace.path, "touch dropping")
     sealed = project.turn().seal("--amend")
-    project.turn().publish(sealed)
-    project.turn().publish(sealed)
+    publish(project.turn().branch, sealed)
+    publish(project.turn().branch, sealed)
 
     assert project.changed() == ["src/app.py"]
     assert "+2" in sealed.diff
@@ -49,7 +49,7 @@ def test_whatever_a_host_does_to_git_only_its_files_count(project, mischief):
     )
     workspace.review()
     assert project.changed() == []
-    workspace.publish(workspace.seal("Work"))
+    publish(workspace.branch, workspace.seal("Work"))
     assert len(project.changed()) == 3
     assert project.sh("git rev-list --count main..loopx/g") == "1"
     assert sh(project.opened().path, "git status --short; git branch --show-current") == ""
@@ -84,14 +84,14 @@ def test_held_edits_outlast_a_refused_turn_and_a_moved_branch(project):
     assert project.sh("git for-each-ref refs/loopx/g/held") == ""
 
 
-def test_a_persons_commit_in_mid_turn_is_merged_once_they_leave_the_branch(project):
+def test_the_branch_does_not_move_while_the_person_has_it_checked_out(project):
     workspace = project.opened("touch work")
-    project.sh("git switch -q loopx/g; touch p; git add p; git commit -qm P")
+    project.sh("git worktree add -q ../theirs loopx/g")
     with pytest.raises(WorkspaceError, match="checked out"):
         finish(workspace)
-    project.sh("git switch -q main")
-    workspace.publish(workspace.seal("Work"))
-    assert project.changed() == ["p", "work"]
+    project.sh("git -C ../theirs switch -qd")
+    finish(workspace)
+    assert project.changed() == ["work"]
 
 
 def test_another_machine_finishes_a_writeback_and_a_stale_worker_cannot_undo_it(project):
@@ -99,7 +99,7 @@ def test_another_machine_finishes_a_writeback_and_a_stale_worker_cannot_undo_it(
     stale = project.opened("touch stale", workspace=url)
     late = stale.seal("Late")
     sealed = project.opened("touch work", workspace=url, home="b").seal("Work")
-    project.turn(workspace=url, home="c").publish(sealed)
+    publish(project.turn(workspace=url, home="c").branch, sealed)
     assert not stale.branch.publish(late.commit, late.parent)
     assert project.sh("git -C ../remote.git rev-parse loopx/g") == sealed.commit
     assert (project.opened(goal="h", workspace=url, base="loopx/g").path / "work").exists()
@@ -155,15 +155,9 @@ def test_what_accept_leaves_is_not_taken_for_a_crashed_turn(project):
     assert not (workspace.path / "report.xml").exists()
 
 
-def test_a_conflict_loses_nothing_and_ends_when_the_person_merges(project):
+def test_held_edits_that_conflict_with_the_branch_keep_a_ref(project):
     held = project.opened("echo held >src/app.py").hold()
-    workspace = project.opened("echo turn >src/app.py")
-    sealed = workspace.seal("Work")
-    project.sh("git switch -q loopx/g; echo p >src/app.py; git commit -qam P")
-    with pytest.raises(WorkspaceError, match="conflicting"):
-        workspace.publish(sealed)
-    project.sh(f"git merge -s ours {sealed.commit}")
-    workspace.publish(sealed)
+    project.commit("echo p >src/app.py", on="loopx/g")
     ref = project.turn().open(held).held_missing.split()[-1]
     assert project.sh(f"git show {ref}:src/app.py") == "held"
 

@@ -1,6 +1,9 @@
 """Folders of installed packages: lends them to a fresh checkout, and says how to make them."""
 
 import os
+import re
+import shutil
+from functools import partial
 from pathlib import Path
 
 from loopx.workspaces import files
@@ -9,6 +12,7 @@ from loopx.workspaces.location import Location
 STAND_IN = "stand-in"
 """The records of a fresh checkout that has taken the workspace's path."""
 _PARKED = "parked"
+_NAMING_PATHS = ("bin/*", ".bin/*", "lib/*/site-packages/*.pth", "lib/*/site-packages/_*editable*")
 
 _SETUPS = {
     "node_modules": {
@@ -50,13 +54,16 @@ def is_one(top: Path, name: str) -> bool:
     return files.is_folder(path) and (path.name in files.DEPENDENCIES or is_environment)
 
 
-def park(location: Location, lent: list[str]) -> None:
+def park(location: Location) -> None:
     """Move the workspace's files out of the way. `take_back` undoes it, also after a crash."""
-    files.save(location.room / "lent", list(map(os.fsencode, lent)))
+    files.save(location.room / "lent", [])
     location.top.rename(location.room / _PARKED)
 
 
-def lend(location: Location, lent: list[str]) -> None:
+def lend(location: Location) -> None:
+    """Move the parked workspace's dependency folders into the checkout that has its path."""
+    lent = _find(location.room / _PARKED, location.top)
+    files.save(location.room / "lent", list(map(os.fsencode, lent)))
     _move(lent, location.room / _PARKED, location.top)
 
 
@@ -71,11 +78,37 @@ def take_back(location: Location) -> None:
     files.remove(location.room / STAND_IN)
 
 
+def duplicate(source: Path, target: Path) -> None:
+    """Give a checkout at another path its own view of the dependency folders, by hard links."""
+    link = partial(os.link, follow_symlinks=False)
+    for name in _find(source, target):
+        shutil.copytree(source / name, target / name, symlinks=True, copy_function=link)
+        # An environment names its own path, and that of what is installed as editable.
+        for file in (file for pattern in _NAMING_PATHS for file in (target / name).glob(pattern)):
+            inside = str(file.relative_to(target))
+            before = files.read(target, inside)
+            old = b"|".join(re.escape(bytes(path)) for path in {source, source.resolve()})
+            after = bytes(target).join(re.split(old, before))
+            if after != before and b"\0" not in before:
+                mode = file.stat().st_mode
+                files.write(target, inside, after)
+                file.chmod(mode)
+
+
+def _find(source: Path, target: Path) -> list[str]:
+    """List the dependency folders that `source` has beside the files of `target`."""
+    found, pending = list[str](), [""] if files.is_folder(source) else []
+    while pending:
+        folder = pending.pop()
+        with os.scandir(source / folder) as entries:
+            names = [folder + e.name for e in entries if e.is_dir(follow_symlinks=False)]
+        pending += (f"{name}/" for name in names if files.is_folder(target / name))
+        found += (n for n in names if not os.path.lexists(target / n) and is_one(source, n))
+    return found
+
+
 def _move(names: list[str], source: Path, target: Path) -> None:
     for name in names:
-        is_real = os.path.realpath(source / name) == str(
-            source.parent.resolve() / source.name / name
-        )
-        if is_real and (source / name).is_dir() and not os.path.lexists(target / name):
-            files.make_folders(target, os.path.dirname(name.rstrip("/")))
+        is_real = files.is_folder(source) and files.is_direct(source, f"{name}/.")
+        if is_real and not os.path.lexists(target / name):
             (source / name).rename(target / name)

@@ -8,6 +8,7 @@ import os
 import re
 import shutil
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from loopx.workspaces import files
@@ -50,6 +51,13 @@ class PrivateRepository:
     def has_merged(self) -> bool:
         """Whether git has done something here that can leave conflict markers."""
         return any(os.path.lexists(self.git_dir / name) for name in _MERGE_TRACES)
+
+    def has_own_index(self, given: Path) -> bool:
+        """Whether git has written the index here since it was copied from `given`."""
+        with suppress(OSError):
+            ours, theirs = given.stat(), (self.git_dir / "index").lstat()
+            return files.is_folder(self.git_dir) and ours.st_mtime_ns != theirs.st_mtime_ns
+        return False
 
     def refs(self) -> dict[str, str]:
         packed = re.findall(rf"^({_ID}) (refs/\S+)$", self.read("packed-refs"), re.MULTILINE)

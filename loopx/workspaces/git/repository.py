@@ -3,9 +3,10 @@
 import os
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from functools import cached_property
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 from loopx.errors import WorkspaceError
@@ -14,7 +15,7 @@ from loopx.model.process import Runner
 from loopx.model.text import head, one_line, printable
 from loopx.model.workspace import Merged, Sealed
 from loopx.workspaces import files
-from loopx.workspaces.git.command import Config, Git, GitRefused
+from loopx.workspaces.git.command import Config, Git, GitRefused, name_list
 from loopx.workspaces.location import Location
 
 TURN_TRAILER = "LoopX-Turn"
@@ -171,6 +172,19 @@ class Repository(ABC):
             output = refusal.output
         tree, *stages = filter(None, output.split("\0"))
         return Merge(tree, tuple(stages))
+
+    def with_paths_of(self, tree: str, source: str, names: Collection[str]) -> str:
+        """Return the tree, with the named paths as they are in `source`."""
+        words = self.git.names("diff-tree", "-r", "--no-renames", tree, source) if names else []
+        changes = zip(words[1::2], map(str.split, words[::2]), strict=True)
+        entries = [f"{new[1]} {new[3]}\t{name}" for name, new in changes if name in names]
+        if not entries:
+            return tree
+        with TemporaryDirectory() as folder:
+            git = self.git.using(GIT_INDEX_FILE=f"{folder}/index")
+            git("read-tree", "--no-sparse-checkout", tree)
+            git("update-index", "-z", "--index-info", stdin=name_list(entries))
+            return git("write-tree")
 
     def has_work(self, tip: str, commit: str) -> bool:
         """Whether `tip` has a commit's work: merged, rebased or squashed."""

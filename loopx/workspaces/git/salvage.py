@@ -1,10 +1,14 @@
-"""Takes from a host's repository what its files cannot tell: merges, and work left on the side."""
+"""Takes from a host's repository what its files cannot tell: merges, and work that is out of sight."""
 
+import os
 from collections.abc import Collection, Sequence
+from pathlib import Path
 
+from loopx.workspaces import files
 from loopx.workspaces.git.branch import GitBranch
 from loopx.workspaces.git.command import Git, GitRefused
 from loopx.workspaces.git.private import PrivateRepository
+from loopx.workspaces.git.worktree import Worktree
 
 
 def merged_commits(branch: GitBranch, private: PrivateRepository, tip: str) -> list[str]:
@@ -48,6 +52,23 @@ def keep_side_work(branch: GitBranch, private: PrivateRepository, turn_key: str)
                 continue
             # A stash can hold ignored files, and so secrets: it is never pushed.
             branch.keep_here(f"aside/{turn_key}-{commit[:12]}", commit)
+
+
+def forced_files(private: PrivateRepository, worktree: Worktree, room: Path) -> list[str]:
+    """List the ignored files that the host has asked for with `git add --force`."""
+    if not private.has_own_index(room / "host-index"):
+        return []
+    copy, top = room / "scratch-index", worktree.top
+    copy.write_bytes(files.read(private.git_dir, "index"))
+    listing = ("ls-files", "-z", "--cached", "--ignored", "--exclude-standard")
+    names = (worktree.git.using(GIT_INDEX_FILE=copy).attempt(*listing) or "").split("\0")[:-1]
+    return [
+        name
+        for name in names
+        if files.CACHES.isdisjoint(name.split("/"))
+        and files.is_direct(top, name)
+        and os.path.isfile(top / name)
+    ]
 
 
 def _seeing(branch: GitBranch, private: PrivateRepository) -> Git:

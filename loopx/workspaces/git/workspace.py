@@ -1,16 +1,12 @@
 """One turn in a git workspace: open it, review the host's edits, and seal, hold or drop them."""
 
 import os
-import re
-import shlex
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from enum import StrEnum
 from functools import cached_property
 from pathlib import Path
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from loopx.errors import WorkspaceError
@@ -21,61 +17,16 @@ from loopx.model.workspace import Edits, Mounts, Opening, Published, Sealed
 from loopx.workspaces import files
 from loopx.workspaces.git import copies, dependencies, editable, linked, salvage, submodules
 from loopx.workspaces.git.branch import GitBranch
-from loopx.workspaces.git.command import Config, name_list, without_repository_variables
+from loopx.workspaces.git.command import name_list, without_repository_variables
+from loopx.workspaces.git.merges import UNRESOLVED, Merges
 from loopx.workspaces.git.private import PrivateRepository, borrowed_folders, shared_config
-from loopx.workspaces.git.repository import HELD_TRAILER, TURN_TRAILER, Merge, commit_message
-from loopx.workspaces.git.worktree import Worktree
+from loopx.workspaces.git.progress import Phase, Progress
+from loopx.workspaces.git.repository import TURN_TRAILER, Merge, commit_message
+from loopx.workspaces.git.worktree import Worktree, filters_run_elsewhere
 from loopx.workspaces.location import Location
 from loopx.workspaces.protection import Protection
 
-_UNRESOLVED = "LoopX-Unresolved: yes"
 _REFRESH_EVERY = 10
-_MARKER = "^(<{7}|>{7}) "
-
-
-class Phase(StrEnum):
-    IDLE = "idle"
-    """No turn's edits are at stake, so a difference on disk is a dropping."""
-    WORKING = "working"
-    REVIEWED = "reviewed"
-    SEALED = "sealed"
-
-
-class Progress(Struct):
-    """How far the last turn got in this workspace. It outlives the worker."""
-
-    source: str = ""
-    checkout: str = ""
-    phase: Phase = Phase.IDLE
-    turn_key: str = ""
-    start: str = ""
-    """Where the branch was made."""
-    tip: str = ""
-    tip_tree: str = ""
-    held: str = ""
-    found: str = ""
-    """The tree that the turn started from: the tip's, plus held edits and merges."""
-    merges: list[str] = []
-    """The turn's further parents."""
-    may_have_markers: bool = False
-    reviewed: str = ""
-    sealed: str = ""
-    setup: str = ""
-    made: set[bytes] = set()
-    """What `setup` left untracked."""
-    made_config: list[tuple[bytes, bytes]] = []
-    made_refs: dict[bytes, str] = {}
-    copied: set[bytes] = set()
-    openings: int = 0
-
-    @property
-    def never_committed(self) -> set[str]:
-        return set(map(os.fsdecode, self.made | self.copied))
-
-    @property
-    def held_lines(self) -> list[str]:
-        """End the message of a commit that replaces the held edits."""
-        return [f"{HELD_TRAILER}: {self.held[:12]}"] if self.held else []
 
 
 class GitWorkspace:
@@ -95,6 +46,8 @@ class GitWorkspace:
         self._private = PrivateRepository(location.room / "git", location.top)
         self._protection = Protection(location, spec, turn_key, self._runner)
         self._is_open = False
+        self._not_setups: set[str] = set()
+        """The ignored files that hosts have left, when `setup` is about to run again."""
         self._uncommitted: tuple[str, ...] | None = None
         """Noted while the files make way for a fresh checkout."""
 
@@ -128,12 +81,9 @@ class GitWorkspace:
         rescued = self.rescue()
 
         progress.turn_key, progress.tip, progress.tip_tree = self._turn_key, tip, tip_tree
-        progress.held = progress.reviewed = progress.sealed = ""
-        progress.merges, progress.may_have_markers = [], False
-        self._worktree.unlock()
-        start, missing = self._starting_files(held, merging, rework=rework)
+        progress.reviewed = progress.sealed = ""
+        start, missing = self._merges.start(held, merging, rework=rework)
         progress.found = start.tree
-        progress.may_have_markers |= bool(start.stages)
         if progress.phase in (Phase.WORKING, Phase.REVIEWED):
             self._enter(Phase.IDLE)
         progress.phase, self._start, self._is_open = Phase.IDLE, start, True
@@ -145,7 +95,8 @@ class GitWorkspace:
             self._enter(Phase.IDLE)
         else:
             self._begin_work()
-        conflicts = tuple(map(files.as_text, start.conflicts))
+        marked = (*map(files.as_text, start.conflicts), *self._merges.unresolved(progress.found))
+        conflicts = tuple(dict.fromkeys(marked))
         return Opening(needs_setup, rescued, missing, tip=tip, conflicts=conflicts)
 
     @files.plain_errors()
@@ -153,7 +104,9 @@ class GitWorkspace:
         progress, worktree = self._progress, self._worktree
         worktree.unlock()
         made = {name for name in progress.made if os.path.lexists(self._in_top(name))}
-        made.update(map(os.fsencode, worktree.untracked()))
+        made.update(map(os.fsencode, set(worktree.untracked()) - self._not_setups))
+        links = (os.fsencode(f"{name}/.git") for name in worktree.gitlinks())
+        made.update(name for name in links if os.path.lexists(self._in_top(name)))
         progress.made = {name for name in made if not files.is_cache(os.fsdecode(name))}
         progress.setup = self._setup_digest
         self._note_git_setup()
@@ -192,9 +145,9 @@ class GitWorkspace:
         merged = salvage.merged_commits(self.branch, self._private, progress.tip)
         protected = self._restore_protected([c for c in merged if c not in given])
         protected += submodules.undo_edits(worktree, self._private, self._protection.displaced)
-        progress.reviewed = worktree.snapshot(progress.never_committed)
+        progress.reviewed, progress.sealed = self._snapshot(), ""
         left_out = tuple(map(files.as_text, worktree.environments))
-        progress.merges = self._further_parents(given, merged)
+        progress.merges = self._merges.further_parents(merged)
         progress.may_have_markers |= self._private.has_merged()
         self._enter(Phase.REVIEWED)
 
@@ -203,7 +156,13 @@ class GitWorkspace:
         self._copy_files(only_missing=True)
         self._protection.mark()
         changed = progress.reviewed != progress.found or progress.merges != given
-        return Edits(changed, protected, self._unresolved(), left_out, self._needs_setup())
+        return Edits(
+            changed,
+            protected,
+            self._merges.unresolved(progress.reviewed),
+            left_out,
+            self._needs_setup(),
+        )
 
     @files.plain_errors()
     def drop_later_edits(self) -> tuple[str, ...]:
@@ -231,7 +190,7 @@ class GitWorkspace:
     def hold(self) -> str:
         progress, tree, commit = self._progress, self._reviewed_tree(), ""
         if tree != progress.tip_tree or progress.merges:
-            lines = [_UNRESOLVED] * bool(self._unresolved()) + progress.held_lines
+            lines = [UNRESOLVED] * bool(self._merges.unresolved(tree)) + progress.held_lines
             subject = f"Unvalidated edits, held after turn {progress.turn_key}"
             commit = self._commit(tree, commit_message(subject, lines, {}))
             self.branch.keep(f"held/{commit[:12]}", commit)
@@ -268,9 +227,14 @@ class GitWorkspace:
         )
         try:
             with files.plain_errors():
-                lent = self._make_way() if in_place else []
+                if in_place:
+                    self._uncommitted = self.uncommitted()
+                    dependencies.park(location)
                 fresh.open("", at=commit)
-                dependencies.lend(location, lent)
+                if in_place and not self._spec.setup:
+                    dependencies.lend(location)
+                elif not self._spec.setup:
+                    dependencies.duplicate(location.top, top)
             yield fresh
         finally:
             with files.plain_errors():
@@ -302,26 +266,13 @@ class GitWorkspace:
         dependencies.take_back(self._location)
         linked.unlink(self.branch, self._location.room, self._private)
         if progress.phase is Phase.WORKING and self._worktree.exists():
-            ref = self._keep_aside(self._worktree.snapshot(progress.never_committed))
+            ref = self._keep_aside(self._snapshot())
         elif progress.phase is Phase.REVIEWED:
             ref = self._keep_aside(progress.reviewed)
         else:
             return ""
         salvage.keep_side_work(self.branch, self._private, progress.turn_key)
         return ref
-
-    def has_fallen_behind(self) -> bool:
-        return self.branch.tip() != self._progress.tip
-
-    def publish(self, sealed: Sealed) -> bool:
-        exact = self.branch.publish(sealed.commit, sealed.parent)
-        tip = self.branch.tip() or ""
-        if not exact:
-            merged = self.branch.merge(tip, sealed.commit, "Merge a turn")
-            if not merged.commit or not self.branch.publish(merged.commit, tip):
-                raise WorkspaceError(f"{self.branch.name} got conflicting commits.")
-        self.branch.release(sealed.commit)
-        return tip == sealed.commit
 
     @cached_property
     def _progress(self) -> Progress:
@@ -345,8 +296,12 @@ class GitWorkspace:
         room.mkdir(parents=True, exist_ok=True)
         git = branch.git.using(GIT_DIR=branch.git_dir)
         if self._sandboxed:
-            git = git.configured(_filters_run_elsewhere(branch.config, self._location))
+            git = git.configured(filters_run_elsewhere(branch.config, self._location))
         return Worktree(git, self._location.top, room / "index", branch.signed_in)
+
+    @cached_property
+    def _merges(self) -> Merges:
+        return Merges(self.branch, self._progress, self._protection)
 
     @cached_property
     def _start(self) -> Merge:
@@ -377,6 +332,11 @@ class GitWorkspace:
     def _commit(self, tree: str, message: str) -> str:
         return self.branch.commit(tree, message, self._progress.tip, *self._progress.merges)
 
+    def _snapshot(self) -> str:
+        forced = salvage.forced_files(self._private, self._worktree, self._location.room)
+        allowed = [name for name in forced if not self._protection.covers(name, is_new=True)]
+        return self._worktree.snapshot(self._progress.never_committed, allowed)
+
     def _keep_aside(self, tree: str) -> str:
         progress = self._progress
         if tree == progress.found:
@@ -402,120 +362,32 @@ class GitWorkspace:
                     tip = branch.refs().get(ref, base)
         return tip
 
-    def _starting_files(self, held: str, merging: str, *, rework: bool) -> tuple[Merge, str]:
-        """Combine the tip, held edits and a merge. Also says why held edits are missing."""
-        progress, branch = self._progress, self.branch
-        start, missing = Merge(progress.tip_tree), ""
-        if held and not branch.has(held):
-            ref = f"{branch.kept_refs}/held/{held[:12]}"
-            missing = f"they never reached this repository; the worker that made them has {ref}"
-        elif held:
-            branch.drop_refs(branch.replaced_by(held))
-            replayed, kept = branch.replay(held, progress.tip), branch.read(held)
-            if replayed.stages and not rework:
-                ref = branch.keep(f"aside/held-{held[:12]}", held)
-                branch.drop_refs(branch.refs_of(held))
-                missing = f"they conflict with newer commits on the branch, and are kept at {ref}"
-            else:
-                start, progress.held = replayed, held
-                progress.merges = [
-                    p for p in kept.parents[1:] if not branch.contains(progress.tip, p)
-                ]
-                progress.may_have_markers = _UNRESOLVED in kept.message
-        if merging:
-            branch.require(merging)
-            if not any(branch.contains(c, merging) for c in (progress.tip, *progress.merges)):
-                ours = self._commit(start.tree, "Held edits") if progress.held else progress.tip
-                merge = branch.merge_trees(ours, merging)
-                start = Merge(merge.tree, (*start.stages, *merge.stages))
-                earlier = (c for c in progress.merges if not branch.contains(merging, c))
-                progress.merges = [*earlier, merging]
-        if self._protection and start.tree != progress.tip_tree:
-            # Held edits may be older than the patterns, and must not become what they protect.
-            truth = self._protected_truth(progress.merges)
-            names = self._protected_changes(truth, start.tree)
-            stages = tuple(stage for stage in start.stages if stage.partition("\t")[2] not in names)
-            start = Merge(self._worktree.with_paths_of(start.tree, truth, names), stages)
-        return start, missing
-
-    def _protected_truth(self, merges: Sequence[str]) -> str:
-        """Merge people's commits into the tip, where the merged side wins each conflict."""
-        tip, tree = self._progress.tip, self._progress.tip_tree
-        for number, commit in enumerate(merges):
-            if not self._is_on_base(commit):
-                continue
-            ours = self.branch.commit(tree, "Merged", tip, *merges[:number]) if number else tip
-            merge = self.branch.merge_trees(ours, commit)
-            tree = self._worktree.with_paths_of(merge.tree, commit, merge.conflicts)
-        return tree
-
-    def _is_on_base(self, commit: str) -> bool:
-        """Whether the commit is on the base, or on what pull requests fetched from the origin."""
-        fetched = f"{self.branch.kept_refs}/origin/"
-        tips = [name for ref, name in self.branch.last_listed.items() if ref.startswith(fetched)]
-        with suppress(WorkspaceError):
-            tips.append(self.branch.known_base())
-        return any(self.branch.contains(tip, commit) for tip in tips)
-
-    def _protected_changes(self, old: str, new: str) -> set[str]:
-        added = set(self.branch.changed_paths(old, new, "--diff-filter=A"))
-        names = self.branch.changed_paths(old, new)
-        return {name for name in names if self._protection.covers(name, is_new=name in added)}
-
     def _restore_protected(self, merged: Sequence[str]) -> tuple[str, ...]:
         """Undo the host's edits to protected files. What it merged from the base is no edit."""
-        progress, worktree = self._progress, self._worktree
         if not (self._protection and merged):
             return self._protection.restore()
-        truth = self._protected_truth([*progress.merges, *merged])
-        brought = self._protected_changes(self._protected_truth(progress.merges), truth)
+        truth = self._merges.protected_truth(merged)
+        brought = self._merges.protected_changes(self._merges.protected_truth(), truth)
         restored = self._protection.restore(spare=brought)
-        tree = worktree.snapshot(progress.never_committed)
+        tree = self._snapshot()
         altered = brought.intersection(self.branch.changed_paths(tree, truth))
         for name in altered:
             files.displace(self._location.top, name, self._protection.displaced)
-        self._reset(worktree.with_paths_of(tree, truth, altered))
+        self._reset(self.branch.with_paths_of(tree, truth, altered))
         self._watch(truth)
         return (*restored, *map(files.as_text, sorted(altered)))
-
-    def _further_parents(self, given: list[str], merged: list[str]) -> list[str]:
-        """Keep a merge that the turn was opened with, unless the host has thrown it away."""
-        progress, branch, parents = self._progress, self.branch, list(merged)
-        for commit in given:
-            if any(branch.contains(other, commit) for other in merged):
-                continue
-            # `git reset` and `git stash` forget a merge, whether or not its files stay.
-            merge = branch.merge_trees(progress.tip, commit)
-            clean = set(branch.changed_paths(progress.tip, merge.tree)).difference(merge.conflicts)
-            edited = set(branch.changed_paths(progress.tip, progress.reviewed))
-            if edited and clean <= edited:
-                parents.append(commit)
-        return parents
-
-    def _unresolved(self) -> tuple[str, ...]:
-        """Name the files that have more conflict markers than they had on any side."""
-        progress, git = self._progress, self.branch.git
-        if not progress.may_have_markers:
-            return ()
-
-        def markers(tree: str, name: str) -> int | None:
-            text = git.attempt("cat-file", "blob", f"{tree}:{name}")
-            return None if text is None else len(re.findall(_MARKER, text, re.MULTILINE))
-
-        names = []
-        for name in self.branch.changed_paths(progress.tip, progress.reviewed, f"-G{_MARKER}"):
-            counts = (markers(side, name) for side in (progress.tip, *progress.merges))
-            before = [count for count in counts if count is not None]
-            if before and (markers(progress.reviewed, name) or 0) > max(before):
-                names.append(files.as_text(name))
-        return tuple(names)
 
     def _needs_setup(self) -> bool:
         progress = self._progress
         if not self._spec.setup:
             return False
         is_whole = all(os.path.lexists(self._in_top(name)) for name in progress.made)
-        return progress.setup != self._setup_digest or not is_whole
+        if progress.setup == self._setup_digest and is_whole:
+            return False
+        if progress.made:
+            names, top = self._worktree.untracked(), self._location.top
+            self._not_setups = {name for name in names if not dependencies.is_one(top, name)}
+        return True
 
     def _note_git_setup(self) -> None:
         """Record the settings and refs that `setup` added, for each later repository to have."""
@@ -607,8 +479,7 @@ class GitWorkspace:
 
     def _begin_work(self) -> None:
         if self._protection:
-            progress = self._progress
-            self._watch(self._protected_truth(progress.merges))
+            self._watch(self._merges.protected_truth())
         self._enter(Phase.WORKING)
 
     def _watch(self, truth: str) -> None:
@@ -632,30 +503,3 @@ class GitWorkspace:
                     "cat-file", "blob", f"{commit}:{name}"
                 )
         return rules
-
-    def _make_way(self) -> list[str]:
-        """Move the files away from their path. Returns the dependency folders to lend."""
-        self._uncommitted, top = self.uncommitted(), self._location.top
-        names = [] if self._spec.setup else self._worktree.untracked()
-        lent = [name for name in names if dependencies.is_one(top, name)]
-        dependencies.park(self._location, lent)
-        return lent
-
-
-def _filters_run_elsewhere(config: Config, location: Location) -> Config:
-    """Start the user's filters outside the workspace, where a script or module is not a host's.
-
-    LFS gets a folder with no files, since it takes a file's size from the disk where it can.
-    """
-    moved = []
-    for key, command in dict(config).items():
-        if command and re.fullmatch(r"filter\..+\.(clean|smudge|process)", key):
-            folder = Path(location.checkout)
-            if key.startswith("filter.lfs.") or not location.checkout:
-                folder = location.room / "empty"
-                folder.mkdir(exist_ok=True)
-            place = shlex.quote(str(folder))
-            place = place if key.endswith(".process") else place.replace("%", "%%")
-            start = f'cd {place} || exit; export GIT_WORK_TREE="$PWD"; unset GIT_INDEX_FILE'
-            moved.append((key, f"{start}; {command}"))
-    return moved

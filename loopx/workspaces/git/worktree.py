@@ -5,6 +5,8 @@ That rules out `git add` and `git status`.
 """
 
 import os
+import re
+import shlex
 import stat
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
@@ -12,7 +14,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from loopx.workspaces import files
-from loopx.workspaces.git.command import Git, GitRefused, name_list
+from loopx.workspaces.git.command import Config, Git, GitRefused, name_list
+from loopx.workspaces.location import Location
 
 _SETTINGS = (
     ("core.ignoreStat", "false"),
@@ -26,6 +29,7 @@ _SETTINGS = (
 )
 _SKIP_CACHES = tuple(f"--exclude={name}" for name in sorted(files.CACHES))
 _PLACEHOLDER = ".loopx-placeholder"
+_MOST_CHECKOUTS = 3
 _GITLINK = "160000"
 
 
@@ -86,8 +90,8 @@ class Worktree:
         """List the tracked files that have changed or gone."""
         return self._past_locks("ls-files", "-z", "--modified").split("\0")[:-1]
 
-    def snapshot(self, leave: Collection[str]) -> str:
-        """Store the files as a tree, less caches, ignored files and those to `leave`."""
+    def snapshot(self, leave: Collection[str], forced: Iterable[str] = ()) -> str:
+        """Store the files as a tree, less caches, those to `leave`, and ignored ones not `forced`."""
         self.unlock()
         changed, new = self._look(leave, "--modified")
         changed = [name for name in changed if "__pycache__/" not in name]
@@ -104,6 +108,9 @@ class Worktree:
             self._update((f"100644 {blob}\t{n}{_PLACEHOLDER}" for n in nested), "--index-info")
             entered |= nested
             new = self._new(leave)
+        new += (
+            n for n in forced if not (files.is_within(n, leave) or n.startswith(self.environments))
+        )
         placeholders = (name + _PLACEHOLDER for name in entered)
         self._update([*changed, *new, *placeholders], "--add", "--remove", "--replace")
         return self.tree()
@@ -120,35 +127,22 @@ class Worktree:
     def reset(self, tree: str, leave: Collection[str]) -> bool:
         """Make the files equal to the tree. Returns whether any tracked file had to be written."""
         self.unlock()
-        is_indexed = self._known_tree() == tree
-        changed, new = self._look(leave, "--modified") if is_indexed else ([], [])
-        # What is new may be a link that stands where a tracked folder was.
-        if differs := bool(
-            changed or not is_indexed or any(os.path.islink(self.top / n) for n in new)
-        ):
-            self.check_out(tree)
-            new = self._new(leave)
-        while new:
+        written = 0
+        while True:
+            is_indexed = self._known_tree() == tree
+            changed, new = self._look(leave, "--modified") if is_indexed else ([], [])
+            # Ignore rules go back first. A moved submodule stays changed, hence the bound.
+            if not is_indexed or (changed and written < _MOST_CHECKOUTS):
+                self.check_out(tree)
+                written += 1
+                continue
+            # Taking away a `.gitignore` can reveal more, and so can a link in a folder's place.
+            reveals = any(n.endswith(".gitignore") or (self.top / n).is_symlink() for n in new)
             self._runner.ensure_leased()
             for name in new:
                 self._remove(name)
-            # Taking a `.gitignore` away can reveal more to remove.
-            new = self._new(leave) if ".gitignore" in map(os.path.basename, new) else []
-        return differs
-
-    def with_paths_of(self, tree: str, source: str, names: Collection[str]) -> str:
-        """Return the tree, with the named paths as they are in `source`."""
-        words = self.git.names("diff-tree", "-r", "--no-renames", tree, source) if names else []
-        changes = zip(words[1::2], map(str.split, words[::2]), strict=True)
-        entries = [f"{new[1]} {new[3]}\t{name}" for name, new in changes if name in names]
-        if not entries:
-            return tree
-        scratch = self.index.with_name("scratch-index")
-        files.remove(scratch.with_suffix(".lock"))
-        git = self.git.using(GIT_INDEX_FILE=scratch)
-        git("read-tree", tree)
-        git("update-index", "-z", "--index-info", stdin=name_list(entries))
-        return git("write-tree")
+            if not reveals:
+                return written > 0
 
     def unlock(self, *, deeply: bool = False) -> None:
         """Make the top a folder that can be written, and `deeply`, each folder that git reads."""
@@ -213,3 +207,22 @@ class Worktree:
                     (self.top / name).chmod(status.st_mode | stat.S_IRUSR)
             elif not stat.S_ISLNK(status.st_mode):  # Git also gives up at a pipe.
                 (self.top / name).unlink()
+
+
+def filters_run_elsewhere(config: Config, location: Location) -> Config:
+    """Start the user's filters outside the workspace, where a script or module is not a host's.
+
+    LFS gets a folder with no files, since it takes a file's size from the disk where it can.
+    """
+    moved = []
+    for key, command in dict(config).items():
+        if command and re.fullmatch(r"filter\..+\.(clean|smudge|process)", key):
+            folder = Path(location.checkout)
+            if key.startswith("filter.lfs.") or not location.checkout:
+                folder = location.room / "empty"
+                folder.mkdir(exist_ok=True)
+            place = shlex.quote(str(folder))
+            place = place if key.endswith(".process") else place.replace("%", "%%")
+            start = f'cd {place} || exit; export GIT_WORK_TREE="$PWD"; unset GIT_INDEX_FILE'
+            moved.append((key, f"{start}; {command}"))
+    return moved

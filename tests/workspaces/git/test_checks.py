@@ -48,6 +48,13 @@ def test_a_fresh_checkout_lacks_ignored_files_and_borrows_only_dependencies(proj
     assert workspace.uncommitted() == ("lib/u.sh",)
 
 
+def test_an_ignored_file_is_committed_once_the_host_adds_it_by_force(project):
+    project.sh("echo secret >key.log")
+    host = "touch a.log b.log tests/c.log; git add -f a.log key.log tests/c.log"
+    finish(project.opened(host, copy=("key.log",), protect=("tests/**",)))
+    assert project.changed() == ["a.log"]
+
+
 def test_a_worker_that_dies_in_a_fresh_checkout_leaves_the_workspace_whole(project):
     workspace = project.opened("mkdir node_modules; touch node_modules/p run.log work")
     never_left = workspace.checkout(finish(workspace).commit)
@@ -67,6 +74,20 @@ def test_a_checkout_needs_no_workspace_and_makes_no_branch(project):
         sh(fresh.path, "ls made")
 
     assert (fresh.path.exists(), workspace.branch.tip()) == (False, None)
+
+
+def test_a_checkout_beside_the_workspace_has_dependencies_that_lead_to_its_own_files(project):
+    finish(
+        project.opened(
+            "python3 -m venv --without-pip .venv; mkdir node_modules; touch work;"
+            "ln -s ../src node_modules/app;"
+            'echo "$PWD/src" >"$(echo .venv/lib/*/site-packages)/app.pth";'
+            'printf "#!$PWD/.venv/bin/python\\nimport app" >.venv/bin/run; chmod +x .venv/bin/run'
+        )
+    )
+    with project.turn().checkout(project.commit("echo 'print(2)' >src/app.py")) as fresh:
+        assert sh(fresh.path, ".venv/bin/run; cat node_modules/app/app.py") == "2\nprint(2)"
+    assert sh(project.opened().path, ".venv/bin/run") == ""
 
 
 @pytest.fixture

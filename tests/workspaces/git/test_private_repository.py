@@ -29,8 +29,10 @@ def test_nothing_that_a_host_does_with_git_reaches_the_persons_repository(projec
 
     workspace = project.opened(
         "git stash; git stash pop || true; git tag -d v1; git tag v2; git config user.name Bot;"
-        "git switch -q loopx/g; git reset -q --hard HEAD~; git branch -qD main; git gc -q --prune=now;"
-        'echo x >"$(git rev-parse --git-path hooks)/pre-commit"; if git push -q origin HEAD; then exit 1; fi'
+        "git switch -q loopx/g; git reset -q --hard HEAD~; git branch -qD main;"
+        "git gc -q --prune=now;"
+        'echo x >"$(git rev-parse --git-path hooks)/pre-commit";'
+        "if git push -q origin HEAD; then exit 1; fi"
     )
     workspace.set_aside()
 
@@ -125,6 +127,18 @@ def test_a_merge_that_the_turn_was_opened_with_counts_unless_it_is_thrown_away(
     finish(workspace)
 
     assert parents(project) == ([tip, base] if is_merged else [tip])
+
+
+def test_a_merge_in_progress_is_held_with_its_second_parent(project):
+    tip = finish(project.opened("echo ours >src/app.py")).commit
+    base, first, second = project.commit(MOVE_APP), project.turn(), project.turn()
+    first.open("", merging=base)
+
+    assert second.open(first.hold(), rework=True).conflicts == ("src/app.py",)
+    sh(second.path, "echo both >src/app.py")
+    finish(second)
+
+    assert parents(project) == [tip, base]
 
 
 def test_a_commit_that_lost_a_race_is_reworked_with_markers(project):
@@ -247,7 +261,8 @@ def linked_worktree(project, phase="idle"):
     held = sh(
         own / "work",
         f"{SUBMODULE} update --init; touch draft; git add draft; touch made;"
-        f'cp "$(git rev-parse --git-path index)" ../index; git commit-tree -m H -p @ $(git write-tree)',
+        f'cp "$(git rev-parse --git-path index)" ../index;'
+        "git commit-tree -m H -p @ $(git write-tree)",
     )
     project.sh(f"git update-ref refs/loopx/g/held/{held[:12]} {held}")
     tip, found = project.sh(f"git rev-parse main {held}^{{tree}}").split()
