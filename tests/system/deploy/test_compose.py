@@ -1,5 +1,6 @@
 """No container is started. Each service's command, environment and check run as processes."""
 
+import fnmatch
 import json
 import os
 import re
@@ -182,7 +183,10 @@ def test_the_services_complete_a_goal_and_each_check_tests_its_own_service(nativ
 def test_the_operators_page_lists_every_setting():
     page = (REPOSITORY / "docs" / "operating.md").read_text()
     listed = []
-    for name, more in re.findall(r"^\| `LOOPX_(\w+)`([^|]*)", page, re.MULTILINE):
-        listed += [name, *(name + ending for ending in re.findall(r"`(_\w+)`", more))]
+    for cell in re.findall(r"^\| (`LOOPX_[^|]*)", page, re.MULTILINE):
+        names = re.findall("`(.*?)`", cell)
+        listed += [names[0] + name if name.startswith("_") else name for name in names]
+    settings = [f"LOOPX_{name.upper()}" for name in Settings.__struct_fields__]
+    listed = [name for pattern in listed for name in fnmatch.filter(settings, pattern) or [pattern]]
 
-    assert sorted(listed) == sorted(name.upper() for name in Settings.__struct_fields__)
+    assert sorted(listed) == sorted(settings)
