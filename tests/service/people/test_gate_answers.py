@@ -16,7 +16,9 @@ def test_a_gate_holds_what_is_after_it_and_shows_the_evidence(worker):
 
     (gate,) = worker.client.gates()
     assert (gate["id"], gate["text"], gate["holds"]) == ("ship", "Release it?", ["tag"])
-    assert gate["evidence"]["verified"] == [{"todo": "port", "summary": "Ported"}]
+    assert gate["evidence"]["verified"] == [
+        {"todo": "port", "summary": "Ported", "unchecked": False}
+    ]
     assert "12 passed" in gate["evidence"]["checks"]
     assert gate["evidence"]["spent"]["turns"] == 1
     assert worker.client.should_run("g")["effective_action"] == "operator_gate"
@@ -68,8 +70,9 @@ def test_rejecting_drops_the_held_work_and_pauses(worker):
 
 
 def test_a_hosts_question_holds_its_todo_and_the_note_reaches_the_next_prompt(worker):
-    work = f"grep -q 'Use Postgres' || {says(status='ask', question='Which database?')}"
-    todos = [*PORT, {"id": "docs", "text": "Use Postgres in the docs"}]
+    asks = says(status="ask", question="Which database?")
+    work = f"[ $LOOPX_TODO_ID = docs ] || grep -q 'Use Postgres' || {asks}"
+    todos = [*PORT, {"id": "docs", "text": "Write the docs"}]
     worker.client.submit(goal(work, todos=todos, accept="true"))
     worker.drain()
 
