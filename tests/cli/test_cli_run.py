@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import pty
+import re
 import subprocess
 
 import psutil
@@ -193,3 +194,22 @@ def test_a_provider_that_fails_twice_does_not_end_the_run(fleet, tmp_path):
     ran = fleet.loopx("run", goal_file(tmp_path, quota={"provider": "flaky:check"}))
 
     assert (ran.returncode, "provider failed" in ran.stdout) == (0, True)
+
+
+def test_flags_run_a_plan_side_by_side_and_land_it(fleet, tmp_path):
+    (project := tmp_path / "project").mkdir()
+    (project / "PLAN.md").write_text("- [ ] Left [P]\n- [ ] Right [P]\n")
+    commit_all(project)
+    words = ["--plan", "PLAN.md", "--parallel", "2", "--sync", "--land", "merge", "--id", "docs"]
+    words += ["--setup", "true", "--accept", "ls left* right*"]
+    words += ["--command", f"{waits_for(tmp_path / 'go')}; touch $LOOPX_TODO_ID"]
+    run = fleet.start([LOOPX, "run", "--objective", "Both", *words], cwd=project)
+    run.wait_for_log("turn 1, left").wait_for_log("turn 2, right")
+
+    for view in ("why docs", "status", "goal show docs"):
+        assert re.search("turn 1, left.*; turn 2, right", fleet.loopx(*view.split()).stdout), view
+    (tmp_path / "go").touch()
+
+    assert run.wait() == 0
+    assert "There is no bound in dollars" in run.log
+    assert len([*project.glob("left*"), *project.glob("right*")]) == 2

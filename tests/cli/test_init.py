@@ -108,6 +108,7 @@ def test_the_sandbox_allows_the_users_mirrors_but_not_their_logins(written, monk
     monkeypatch.setenv("PIP_INDEX_URL", "https://Mirror.test:8443/simple")
     files = {
         "requirements.txt": "",
+        "yarn.lock": '  resolved "https://locked.test/a.tgz"',
         "user/.config/pip/pip.conf": "[global]\nextra-index-url =\n  https://extra.test/simple",
         "user/.npmrc": "registry=https://node.test/\n//node.test/:_authToken=made-up",
     }
@@ -115,7 +116,7 @@ def test_the_sandbox_allows_the_users_mirrors_but_not_their_logins(written, monk
 
     mirrors = {"mirror.test:8443", "extra.test", "node.test"}
     assert mirrors <= set(spec.sandbox.network)
-    assert {"*", *mirrors} <= set(spec.sandbox.setup_network)
+    assert {"*", "locked.test", *mirrors} <= set(spec.sandbox.setup_network)
     assert spec.host.env == ("PIP_INDEX_URL",)
     assert [path for path in spec.sandbox.read if "~" in path] == ["~/.config/pip/pip.conf"]
     assert "add ~/.npmrc if setup needs it" in said

@@ -101,7 +101,15 @@ def test_goals_land_in_turn_and_one_that_conflicts_fails_alone(loopx, finish, pr
         "first\n",
         "last\n",
     ]
+    assert "Hand it back to the agent: loopx goal retry clash" in result.out
     assert "Its work is on main" in loopx("why", "first").out
+
+
+def test_a_squashed_goal_is_shown_as_landed(loopx, finish, project):
+    finish()
+
+    assert loopx("land", "docs", "--squash").status == 0
+    assert "loopx/docs, landed" in loopx("status").out
 
 
 def test_a_report_shows_a_metrics_curve_and_a_reviews_verdicts(loopx, finish):

@@ -63,11 +63,13 @@ def prune(call: Call) -> Answer:
 
 
 def _landing(result: Document) -> list[str]:
-    goal_id, base = result["goal_id"], result["base"]
+    goal_id, reason = result["goal_id"], result["reason"]
     if result["landed"]:
-        return [f"Landed {goal_id}: {base} is at {wording.commit(result['commit'])}."]
+        return [f"Landed {goal_id}, at {wording.commit(result['commit'])}: {reason}."]
+    # With no base, git itself failed, and the agent could not help.
+    step = "Hand it back to the agent" if result["base"] else "Then try again"
     return [
-        f"Did not land {goal_id}, and {base or 'the base'} has not moved: {result['reason']}",
-        *excerpt(result["detail"] or "", _FAILURE_LINES),
-        *([f"  To go on: {result['remedy']}"] if result["remedy"] else []),
+        f"Did not land {goal_id}, and {result['base'] or 'the base'} has not moved: {reason}",
+        *excerpt(result["detail"], _FAILURE_LINES),
+        f"  {step}: {result['remedy']}",
     ]

@@ -121,9 +121,9 @@ def _settings(goal: Document) -> list[str]:
             ("Options", _options(goal)),
             ("Setup", command_line(goal["setup"] or "")),
             ("Validate", command_line(goal["validate"] or "")),
-            ("Accept", command_line(goal["accept"])),
+            ("Accept", wording.acceptance(goal, command_line(goal["accept"]))),
             ("Protect", ", ".join(goal["protect"])),
-            ("Protect existing", ", ".join(goal.get("protect_existing", ()))),
+            ("Protect existing", ", ".join(goal["protect_existing"])),
             ("Metric", wording.metric(goal)),
             ("After", ", ".join(goal["after"])),
             ("Budget", wording.budget(goal["used"], quota)),
@@ -136,12 +136,12 @@ def _settings(goal: Document) -> list[str]:
 
 def _options(goal: Document) -> str:
     options = {
-        "sync": goal.get("sync"),
-        f"land by {goal.get('land')}": goal.get("land") in ("merge", "pr"),
-        f"{goal.get('parallel')} in parallel": goal.get("parallel", 1) > 1,
-        "sandbox": goal.get("sandbox"),
+        "sync": goal["sync"],
+        f"land by {goal['land']}": goal["land"] in ("merge", "pr"),
+        f"{goal['parallel']} in parallel": goal["parallel"] > 1,
+        "sandbox": goal["sandbox"],
         "meter": goal["host"].get("meter"),
-        "review": goal.get("review"),
+        "review": goal["review"],
     }
     return ", ".join(name for name, is_on in options.items() if is_on)
 

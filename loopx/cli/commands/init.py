@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from loopx.cli.call import Answer, Call
 from loopx.cli.commands.goal_files import slug
-from loopx.cli.local.project import Mirrors, Project, detect, mirrors_of
+from loopx.cli.local.project import Mirrors, Project, detect, locked_hosts, mirrors_of
 from loopx.errors import BadInput
 from loopx.inputs.goal_file import parse_goal_text
 from loopx.process.sandbox.bubblewrap import sandbox_obstacle
@@ -46,7 +46,7 @@ def init(call: Call) -> Answer:
     lines = [
         *_work(folder, objective, call.args.todos_from, project),
         *_host_and_budget(kind, call.args.host_command, mirrors),
-        *_sandbox(kind, mirrors),
+        *_sandbox(kind, mirrors, locked_hosts(folder, project)),
     ]
     text = "".join(f"{_written(line)}\n" for line in lines)
     goal = parse_goal_text(text, ".toml", source=FILE, folder=folder)
@@ -120,7 +120,7 @@ def _host_and_budget(kind: str, command: str | None, mirrors: Mirrors) -> Iterat
         yield _Line("turn_usd", 2)
 
 
-def _sandbox(kind: str, mirrors: Mirrors) -> Iterator[_Line]:
+def _sandbox(kind: str, mirrors: Mirrors, locked: list[str]) -> Iterator[_Line]:
     obstacle = sandbox_obstacle()
     if obstacle or kind == "python":
         yield _Line()
@@ -129,8 +129,8 @@ def _sandbox(kind: str, mirrors: Mirrors) -> Iterator[_Line]:
     else:
         yield _Line("\n[sandbox]")
         yield _Line("network", mirrors.hosts, "what it may reach, beside its model")
-        if mirrors.hosts:
-            yield _Line("setup_network", ["*", *mirrors.hosts])
+        if sources := dict.fromkeys((*mirrors.hosts, *locked)):
+            yield _Line("setup_network", ["*", *sources], '"*" is any public address')
         if mirrors.paths:
             yield _Line("read", mirrors.paths, "your package mirrors, and their settings")
     for name in mirrors.withheld:

@@ -75,7 +75,10 @@ def report(call: Call) -> Answer:
         ("Scores", wording.curve(found)),
         ("Branch", wording.branch(found)),
         ("Pull request", wording.pull_request(found)),
-        ("Acceptance", f"{verdict}: {one_line(acceptance['check'], 200)}"),
+        (
+            "Acceptance",
+            f"{verdict}: {one_line(wording.acceptance(found, acceptance['check']), 200)}",
+        ),
     ]
     evidence = excerpt(acceptance["evidence"], _EVIDENCE_LINES)
     return Answer(found, [f"{found['goal_id']}: {found['status']}", *fields(facts), *evidence])

@@ -75,6 +75,7 @@ _REQUIREMENTS = (
 )
 _NOT_THE_PROJECTS = {".git", "node_modules", ".venv", "venv", "target", "vendor", ".tox"}
 _MIRROR_LINE = re.compile("index|registry|proxy|url|find.links", re.I)
+_LOCKED = re.compile(r'(?:registry =|url =|resolved"?:?) "https?://([\w.-]+(?::\d+)?)/')
 _LOGIN = re.compile(r"://[^/\s]*@|_auth|token|password", re.I)
 
 
@@ -152,6 +153,12 @@ def mirrors_of(folder: Path, project: Project) -> Mirrors:
                 # An index's pages link to the packages beside it.
                 found.paths.append(url.path.rstrip("/").removesuffix("/simple"))
     return Mirrors(*(list(dict.fromkeys(each)) for each in found))
+
+
+def locked_hosts(folder: Path, project: Project) -> list[str]:
+    """List the hosts that the project's lock files download from."""
+    locks = (sign for name in project.tools for sign in TOOLS[name].signs.split() if "lock" in sign)
+    return sorted({host for lock in locks for host in _LOCKED.findall(_text(folder / lock))})
 
 
 def _python_words(folder: Path) -> dict[str, str]:

@@ -140,7 +140,7 @@ class Watch:
     def _turns_on_own_worker(self) -> list[Document]:
         rows = self._client.goals(standing="running", limit=100_000, brief=True)["goals"]
         name = self._children.worker_name
-        return [row for row in rows if any(t["worker"] == name for t in wording.running_turns(row))]
+        return [row for row in rows if any(t["worker"] == name for t in row["running_turns"])]
 
     def _pause(self) -> bool:
         """Sleep for one poll. False if there is no point in waiting any longer."""

@@ -69,7 +69,7 @@ class LiveProgress(Progress):
 def _doing(row: Document) -> list[str]:
     """One line for each running turn, and one for the merge queue."""
     lines = []
-    for turn in wording.running_turns(row):
+    for turn in row["running_turns"]:
         took = -wording.seconds_until(turn["started_at"])
         lines.append(wording.describe_turn(turn) + f" ({wording.seconds(took)})" * (took >= 1))
     if not lines:

@@ -50,7 +50,7 @@ class Progress:
     def update(self, rows: Iterable[Document]) -> None:
         """Say when a turn starts, and when a goal begins to wait for something new."""
         for row in rows:
-            states = {t["turn_key"]: wording.describe_turn(t) for t in wording.running_turns(row)}
+            states = {t["turn_key"]: wording.describe_turn(t) for t in row["running_turns"]}
             waits = row["standing"] in _NOT_RUNNING and row["effective_action"] != "monitor_due"
             if waits and not states:
                 # Without its numbers, so that it is not said again for each poll.

@@ -47,9 +47,9 @@ def explanation(decision: Document, row: Document) -> list[str]:
     if decision["should_run"]:
         verdict += f": {decision['selected_todo_id'] or one_line(decision['reason'])} is next"
     notes = _notes(decision)
-    if len(row.get("running_turns", ())) > 1:
+    if len(row["running_turns"]) > 1:
         notes.insert(0, f"Running: {one_line(wording.running(row), 400)}")
-    if row.get("queue"):
+    if row["queue"]:
         notes.append(f"In the merge queue: {one_line(wording.queue(row), 400)}")
     return [f"{verdict}.", *_blockers(decision, MOST_LINES - 1 - len(notes)), *notes]
 
@@ -97,7 +97,7 @@ def _notes(decision: Document) -> list[str]:
     """What a person should know, although it is not what holds the goal."""
     goal_id, people = decision["goal_id"], decision["interaction_contract"]
     causes = {blocker["cause"] for blocker in decision["blockers"]}
-    notes = [one_line(note, 400) for note in decision.get("notes", [])[:_MOST_NOTES]]
+    notes = [one_line(note, 400) for note in decision["notes"][:_MOST_NOTES]]
     reasons = " ".join(blocker["reason"] for blocker in decision["blockers"])
     failing = [
         monitor

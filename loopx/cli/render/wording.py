@@ -105,10 +105,6 @@ def has_ended(row: Document) -> bool:
     return row["status"] in ("complete", "cancelled") and row["running"] is None
 
 
-def running_turns(row: Document) -> list[Document]:
-    return row.get("running_turns") or ([row["running"]] if row["running"] else [])
-
-
 def describe_turn(turn: Document) -> str:
     """Name a running turn, such as "turn 3, index"."""
     action, subject = turn["action"], turn["todo_id"] or "the objective"
@@ -119,28 +115,28 @@ def describe_turn(turn: Document) -> str:
 
 
 def running(row: Document) -> str:
-    return "; ".join(map(describe_turn, running_turns(row)))
+    return "; ".join(map(describe_turn, row["running_turns"]))
 
 
 def queue(row: Document) -> str:
     return ", ".join(
         f"{entry['todo_id'] or entry['kind']} waits for {_WAITS[entry['waits_for']]}"
-        for entry in row.get("queue", ())
+        for entry in row["queue"]
     )
 
 
 def activity(row: Document) -> str:
     """Say what a goal is doing, or else why it is not."""
-    queued = row.get("queue") and f"{len(row['queue'])} in the merge queue"
+    queued = row["queue"] and f"{len(row['queue'])} in the merge queue"
     return "; ".join(filter(None, (running(row) or one_line(row["reason"], 300), queued)))
 
 
 def branch(goal: Document, *, brief: bool = False) -> str:
     """Say where the branch stands, such as "loopx/docs, 3 ahead of main and 1 behind"."""
-    if not (found := goal.get("branch")):
+    if not (found := goal["branch"]):
         return ""
     name, conflicts = str(found["name"]), found["conflicts"]
-    if goal.get("landed") and not found["ahead"]:
+    if goal["landed"]:
         return f"{name}, landed" + ("" if brief else f" on {found['base']}")
     if found["ahead"] is None:
         return name
@@ -154,27 +150,36 @@ def branch(goal: Document, *, brief: bool = False) -> str:
 
 def how_to_land(goal: Document) -> list[str]:
     """Say where a complete goal's work is, and the commands that take it in."""
-    found, goal_id = goal.get("branch"), goal.get("id") or goal["goal_id"]
-    if request := goal.get("pull_request"):
+    found, goal_id = goal["branch"], goal["id"]
+    if request := goal["pull_request"]:
         return [f"Its pull request is {request['state']}: {request['url']}"]
     if not found:
         return []
-    if found["ahead"] == 0 or goal.get("landed"):
-        return [f"Its work is on {found['base']}."]
+    if goal["landed"] or found["ahead"] == 0:
+        return [
+            f"Its work is on {found['base']}."
+            if goal["landed"]
+            else f"Its branch has nothing that {found['base']} lacks."
+        ]
     lines = [f"Its branch is {branch(goal)}."]
     if found["behind"]:
         lines.append(f"{found['base']} has moved, so landing proves the work again on the merge.")
     return [*lines, f"Read it: {command('diff', goal_id)}", f"Land it: {command('land', goal_id)}"]
 
 
+def acceptance(goal: Document, check: str) -> str:
+    """Name what proves a goal. One with a metric and no command needs no person."""
+    return "its metric" if check == "human" and goal["metric"] else check
+
+
 def pull_request(goal: Document) -> str:
-    found = goal.get("pull_request")
+    found = goal["pull_request"]
     return f"{found['url']} ({found['state']})" if found else ""
 
 
 def metric(goal: Document) -> str:
     """Say how a metric has moved, such as "195 to 150, target 0 (lower is better)"."""
-    if not (found := goal.get("metric")):
+    if not (found := goal["metric"]):
         return ""
     baseline, best = found["baseline"], found["best"]
     moved = "not measured yet" if baseline is None else f"baseline {baseline:g}"
@@ -185,7 +190,7 @@ def metric(goal: Document) -> str:
 
 def curve(goal: Document) -> str:
     """List the metric's scores in order. Those that were not kept are in brackets."""
-    if not (found := goal.get("metric")) or not found["scores"]:
+    if not (found := goal["metric"]) or not found["scores"]:
         return ""
     scores = [("{:g}" if s["kept"] else "({:g})").format(s["score"]) for s in found["scores"]]
     if len(scores) > _MOST_SCORES:
@@ -229,7 +234,7 @@ def _marks(turn: Document, what: str) -> list[str]:
         "unchecked": counted and turn.get("unchecked"),
         "no file changed": counted and turn.get("changed") is False,
         f"score {turn.get('score') or 0:g}": turn.get("score") is not None,
-        f"{count(len(turn.get('denials') or ()), 'tool call')} denied": turn.get("denials"),
+        f"{count(len(turn.get('denials') or ()), 'action')} denied": turn.get("denials"),
     }
     return [mark for mark, applies in marks.items() if applies]
 
