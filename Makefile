@@ -3,7 +3,7 @@ BIN := "$(CURDIR)/.venv/bin"
 EXTRAS = $(shell $(BIN)/python -c "import tomllib; \
 	print(','.join(tomllib.load(open('pyproject.toml', 'rb'))['project']['optional-dependencies']))")
 
-.PHONY: demo test lint chaos bench constraints
+.PHONY: demo test test-fast lint chaos bench constraints
 .PRECIOUS: .venv/.extra-%
 
 demo: .venv/.extra-demo
@@ -14,6 +14,13 @@ BROWSER = $(if $(CI),,$(shell $(BIN)/python -m tests.web.browser || echo '-m "no
 
 test: .venv/.extra-test
 	$(BIN)/python -m pytest -n 4 --dist worksteal $(BROWSER) $(ARGS)
+
+# The rules, the inputs and the ledger, with no fleet, browser or agent program.
+FAST = tests/control_plane tests/inputs tests/test_turn_envelope.py tests/test_turn_loop_disposition.py \
+	tests/state/test_stored_format.py tests/state/test_export_and_import.py
+
+test-fast: .venv/.extra-test
+	$(BIN)/python -m pytest -n 2 --dist worksteal $(FAST) $(ARGS)
 
 # mypy and import-linter see the wheel's layout, with workers/ inside the package.
 lint: .venv/.extra-lint

@@ -5,13 +5,33 @@ import os
 import platform
 from pathlib import Path
 
-from benchmarks import decision, flatness, load, plain_loop, plot, speed
+from benchmarks import (
+    decision,
+    flatness,
+    footprint,
+    git_turn,
+    load,
+    meter,
+    moving_base,
+    parallel,
+    plain_loop,
+    plot,
+    sandbox,
+    speed,
+)
 from benchmarks.figures import Figure
 from benchmarks.rig import SIZES
 
 BENCHMARKS = {
     "throughput": speed.throughput,
     "latency": speed.latency,
+    "git": git_turn.compare,
+    "git-sandboxed": lambda size: git_turn.compare(size, sandbox=True),
+    "sandbox": sandbox.added_time,
+    "meter": meter.first_byte,
+    "parallel": parallel.speed_up,
+    "start-up": footprint.start_up,
+    "status": footprint.status_memory,
     "decision": decision.in_process,
     "command": decision.as_a_command,
     "sleeping": flatness.sleeping_goals,
@@ -20,6 +40,7 @@ BENCHMARKS = {
     "monitors": load.monitors,
     "soak": load.long_run,
     "loop": plain_loop.compare,
+    "moving-base": moving_base.compare,
 }
 
 

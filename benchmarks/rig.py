@@ -33,12 +33,13 @@ class Size:
     soak_turns: int
     idle_seconds: float
     wait_seconds: float
+    host_seconds: float
     lease: str | None = None
 
 
 SIZES = {
-    "full": Size(5, 1000, 200, 100_000, 10_000, 1000, 500, 10_000, 60, 100_000, 20, 60),
-    "tiny": Size(1, 10, 3, 200, 20, 30, 4, 10, 1, 100, 1, 2, lease="2s"),
+    "full": Size(5, 1000, 200, 1_000_000, 10_000, 1000, 500, 10_000, 60, 100_000, 20, 60, 5),
+    "tiny": Size(1, 10, 3, 200, 20, 30, 4, 10, 1, 100, 1, 2, 0.05, lease="2s"),
 }
 
 

@@ -33,8 +33,8 @@ def throughput(size):
             },
         )
     yield from (ours, theirs, floor, redis_time)
-    yield Target("Turns per second, over DBOS", ours.median / theirs.median, at_least=2)
-    yield Target("Turns per second, over bare Celery", ours.median / floor.median, at_least=0.35)
+    yield Target("Turns per second, over DBOS", ours.median / theirs.median, at_least=3)
+    yield Target("Turns per second, over bare Celery", ours.median / floor.median, at_least=0.8)
 
 
 def _turns_per_second(goals, redis_time):
@@ -53,7 +53,7 @@ def _turns_per_second(goals, redis_time):
 
 def latency(size):
     wakes = {"submit": _submit, "approve": _approve, "monitor change": _feed}
-    names = (*wakes, "DBOS enqueue")
+    names = (*wakes, "DBOS enqueue", "Bare Celery send")
     figures = {(n, p): Figure(f"{n} to start, p{p}", "ms") for p in (50, 99) for n in names}
 
     def record(name, delays):
@@ -75,12 +75,14 @@ def latency(size):
                     delays = [_delay(rig, wake, n) for n in range(size.wakes + 2 * WORKERS)]
                     record(name, delays[2 * WORKERS :])
             record("DBOS enqueue", dbos(best))
+            record("Bare Celery send", bare_celery.send_to_start(size.wakes, _pause))
     yield Figure("DBOS's best polling interval", "ms", [best * 1000])
     yield from figures.values()
-    for share, most in ((50, 0.5), (99, 1)):
+    bounds = (("DBOS enqueue", 50, 0.3), ("DBOS enqueue", 99, 1), ("Bare Celery send", 50, 2))
+    for peer, share, most in bounds:
         for name in wakes:
-            ratio = figures[name, share].median / figures["DBOS enqueue", share].median
-            yield Target(f"{name} to start over DBOS, p{share}", ratio, at_most=most)
+            ratio = figures[name, share].median / figures[peer, share].median
+            yield Target(f"{name} over {peer}, p{share}", ratio, at_most=most)
 
 
 def _delay(rig, wake, number):
