@@ -1,4 +1,4 @@
-"""Takes from a host's repository what its files cannot tell: merges, and work that is out of sight."""
+"""Takes from a host's repository what its files cannot tell: merges, and hidden work."""
 
 import os
 from collections.abc import Collection, Sequence

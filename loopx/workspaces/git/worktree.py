@@ -91,7 +91,7 @@ class Worktree:
         return self._past_locks("ls-files", "-z", "--modified").split("\0")[:-1]
 
     def snapshot(self, leave: Collection[str], forced: Iterable[str] = ()) -> str:
-        """Store the files as a tree, less caches, those to `leave`, and ignored ones not `forced`."""
+        """Store the files as a tree, less caches, `leave`, and ignored ones not `forced`."""
         self.unlock()
         changed, new = self._look(leave, "--modified")
         changed = [name for name in changed if "__pycache__/" not in name]
