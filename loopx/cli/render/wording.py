@@ -177,14 +177,18 @@ def pull_request(goal: Document) -> str:
     return f"{found['url']} ({found['state']})" if found else ""
 
 
+def score(number: float | None) -> str:
+    return "no score" if number is None else f"{number:.12g}"
+
+
 def metric(goal: Document) -> str:
-    """Say how a metric has moved, such as "195 to 150, target 0 (lower is better)"."""
+    """Say how a metric has moved, such as "baseline 195, best 150 (lower is better)"."""
     if not (found := goal["metric"]):
         return ""
     baseline, best = found["baseline"], found["best"]
-    moved = "not measured yet" if baseline is None else f"baseline {baseline:g}"
-    moved += "" if best is None else f", best {best:g}"
-    moved += "" if found["target"] is None else f", target {found['target']:g}"
+    moved = "not measured yet" if baseline is None else f"baseline {score(baseline)}"
+    moved += "" if best is None else f", best {score(best)}"
+    moved += "" if found["target"] is None else f", target {score(found['target'])}"
     return f"{moved} ({found['better']} is better)"
 
 
@@ -192,10 +196,10 @@ def curve(goal: Document) -> str:
     """List the metric's scores in order. Those that were not kept are in brackets."""
     if not (found := goal["metric"]) or not found["scores"]:
         return ""
-    scores = [("{:g}" if s["kept"] else "({:g})").format(s["score"]) for s in found["scores"]]
+    scores = [("{}" if s["kept"] else "({})").format(score(s["score"])) for s in found["scores"]]
     if len(scores) > _MOST_SCORES:
         scores = ["...", *scores[-_MOST_SCORES:]]
-    start = [] if found["baseline"] is None else [f"{found['baseline']:g}"]
+    start = [] if found["baseline"] is None else [score(found["baseline"])]
     return " > ".join((*start, *scores))
 
 
@@ -233,7 +237,7 @@ def _marks(turn: Document, what: str) -> list[str]:
         "review": turn["action"] == "review",
         "unchecked": counted and turn.get("unchecked"),
         "no file changed": counted and turn.get("changed") is False,
-        f"score {turn.get('score') or 0:g}": turn.get("score") is not None,
+        f"score {score(turn.get('score'))}": turn.get("score") is not None,
         f"{count(len(turn.get('denials') or ()), 'action')} denied": turn.get("denials"),
     }
     return [mark for mark, applies in marks.items() if applies]
