@@ -3,7 +3,7 @@
 from typing import Any
 
 from loopx.control_plane.quota import budget
-from loopx.model.spec import GoalSpec, HostSpec, Submission
+from loopx.model.spec import Submission
 from loopx.model.units import format_duration, format_usd, usd
 
 
@@ -16,14 +16,14 @@ def worst_case(submission: Submission) -> dict[str, Any]:
     limit, work_turns = budget.scaled_limit(quota, "micros"), budget.scaled_limit(quota, "turns")
     turns = None if work_turns is None else work_turns + quota.replies
     each = f" in any {format_duration(quota.window)}" if quota.window else ""
-    counted = (
-        "any number of turns" if turns is None else f"{budget.amount('turns', work_turns or 0)}"
-    )
+    counted = "any number of turns" if work_turns is None else budget.amount("turns", work_turns)
     replies = f"{quota.replies} repl{'y' if quota.replies == 1 else 'ies'}"
     bounds = [] if limit is None else [limit]
     if quota.turn_micros is not None and work_turns is not None:
         bounds.append(quota.turn_micros * work_turns)
-    if why := _why_unbounded(spec, has_limit=bool(bounds)):
+    if not bounds:
+        pool = f", other than what the pool {quota.pool} allows" if quota.pool else ""
+        why = f"the goal sets no `quota.usd`{pool}"
         text = f"There is no bound in dollars: {why}. It can take {counted} and {replies}{each}."
         return {"usd": None, "turns": turns, "hard": False, "text": text}
     reply = quota.turn_micros if quota.turn_micros is not None else (limit or 0) // 10
@@ -32,7 +32,7 @@ def worst_case(submission: Submission) -> dict[str, Any]:
     if quota.replies:
         text += f": {format_usd(min(bounds))} of work, and {replies} of {format_usd(reply)}"
         text += " if people send messages"
-    is_metered = all(host.meter for host in _hosts(spec))
+    is_metered = spec.host.meter and (spec.review is None or spec.review.host.meter)
     if not is_metered:
         text += (
             ", plus overshoot, which has no bound: a turn is stopped only after its host reports "
@@ -42,17 +42,3 @@ def worst_case(submission: Submission) -> dict[str, Any]:
         text += ". Without `sandbox`, a host that finds another key can spend past the meter"
     hard = is_metered and spec.sandbox is not None
     return {"usd": usd(total), "turns": turns, "hard": hard, "text": f"{text}."}
-
-
-def _why_unbounded(spec: GoalSpec, *, has_limit: bool) -> str:
-    if not has_limit:
-        pool = f", other than what the pool {spec.quota.pool} allows" if spec.quota.pool else ""
-        return f"the goal sets no `quota.usd`{pool}"
-    for host in _hosts(spec):
-        if not host.meter and (host.kind == "acp" or (host.kind == "codex" and not host.prices)):
-            return f"the {host.kind} host reports no cost, so it needs `meter = true`"
-    return ""
-
-
-def _hosts(spec: GoalSpec) -> list[HostSpec]:
-    return [spec.host, spec.review.host] if spec.review else [spec.host]
