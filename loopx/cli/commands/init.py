@@ -118,6 +118,7 @@ def _host_and_budget(kind: str, command: str | None, mirrors: Mirrors) -> Iterat
     if metered or kind in _KEYS:
         yield _Line("usd", 10)
         yield _Line("turn_usd", 2)
+        yield _Line("replies", 3, "answers to your messages, on top of usd")
 
 
 def _sandbox(kind: str, mirrors: Mirrors, locked: list[str]) -> Iterator[_Line]:
