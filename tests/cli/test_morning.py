@@ -102,7 +102,28 @@ def test_goals_land_in_turn_and_one_that_conflicts_fails_alone(loopx, finish, pr
         "last\n",
     ]
     assert "Hand it back to the agent: loopx goal retry clash" in result.out
+    assert "Reopened clash" in loopx("goal", "retry", "clash").out
     assert "Its work is on main" in loopx("why", "first").out
+
+
+def test_a_goal_that_cannot_land_yet_does_not_stop_the_others(loopx, finish, project):
+    finish("first")
+    finish("open", accept="human")
+    assert loopx("land", "open").status == 2
+
+    result = loopx("land", "open", "first", "--format", "json")
+
+    assert (result.status, [each["landed"] for each in result.json["goals"]]) == (1, [False, True])
+    assert "open is not complete" in result.json["goals"][0]["reason"]
+
+
+def test_a_report_shows_every_digit_of_a_score_and_a_turn_that_had_none(loopx, finish):
+    metric = {"command": "cat size || echo 12345678", "better": "lower", "patience": 1}
+    finish(
+        command="test -e size && echo none >size || echo 12345677 >size", todos=[], metric=metric
+    )
+
+    assert "12345678 > 12345677 > (no score)" in loopx("report", "docs").out
 
 
 def test_a_squashed_goal_is_shown_as_landed(loopx, finish, project):

@@ -5,6 +5,7 @@ import sys
 from loopx.cli.call import FAILED, Answer, Call, Document
 from loopx.cli.render import wording
 from loopx.cli.render.output import excerpt, say, table, visible, warn
+from loopx.errors import Refused
 
 _FAILURE_LINES = 20
 
@@ -43,7 +44,12 @@ def land(call: Call) -> Answer:
     for goal_id in goal_ids:
         if sys.stderr.isatty():
             warn(f"Merging and checking {goal_id}...")
-        results.append(call.client.land(goal_id, squash=call.args.squash))
+        try:
+            results.append(call.client.land(goal_id, squash=call.args.squash))
+        except Refused as refusal:
+            if len(goal_ids) == 1:
+                raise
+            results.append(_refused(goal_id, refusal))
         if not call.as_json:
             say(*_landing(results[-1]))
     landed = all(result["landed"] for result in results)
@@ -62,11 +68,24 @@ def prune(call: Call) -> Answer:
     return Answer({"ok": True, **done}, lines)
 
 
+def _refused(goal_id: str, refusal: Refused) -> Document:
+    """Word a refusal as a failed landing, since other goals of the command may have landed."""
+    return {
+        "goal_id": goal_id,
+        "landed": False,
+        "base": None,
+        "commit": None,
+        "reason": refusal.mistakes[0].problem,
+        "detail": "",
+        "remedy": wording.command("land", goal_id),
+    }
+
+
 def _landing(result: Document) -> list[str]:
     goal_id, reason = result["goal_id"], result["reason"]
     if result["landed"]:
         return [f"Landed {goal_id}, at {wording.commit(result['commit'])}: {reason}."]
-    # With no base, git itself failed, and the agent could not help.
+    # With no base, nothing was merged, so there is nothing for the agent to mend.
     step = "Hand it back to the agent" if result["base"] else "Then try again"
     return [
         f"Did not land {goal_id}, and {result['base'] or 'the base'} has not moved: {reason}",

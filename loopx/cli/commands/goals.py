@@ -80,9 +80,15 @@ def resume(call: Call) -> Answer:
 
 def retry(call: Call) -> Answer:
     goal_id = call.args.goal_id
+    was_complete = any(
+        r["status"] == "complete" for r in call.client.summaries([goal_id], brief=True)
+    )
     call.client.retry(goal_id)
-    cleared = f"Cleared the back-off and health marks of {goal_id}."
-    return _done(call, cleared, *wording.what_happens_next(call.client, goal_id))
+    if was_complete:
+        said = f"Reopened {goal_id}. It takes in its base, and a turn mends what that breaks."
+    else:
+        said = f"Cleared the back-off and health marks of {goal_id}."
+    return _done(call, said, *wording.what_happens_next(call.client, goal_id))
 
 
 def cancel(call: Call) -> Answer:
