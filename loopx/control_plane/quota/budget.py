@@ -75,13 +75,12 @@ def goal_shortfalls(goal: Goal, caps: Allowance, now: Millis) -> Iterator[Shortf
 
 
 def _needed(goal: Goal, caps: Allowance, dimension: str, limit: int) -> int:
-    """With no cap, the last turn's cost is the best guess at the next one's."""
+    """The room that one more turn needs: its cap or, as a guess, the last turn's cost."""
     guess: int = min(getattr(goal.state.last_usage, dimension, 1), limit)
-    return max(
-        getattr(caps, dimension, None) or guess,
-        getattr(goal.state.least_allowance, dimension, 1),
-        1,
-    )
+    usual: int = getattr(caps, dimension, None) or guess
+    if goal.spec.host.meter:  # It cannot overshoot, so all but the last tenth is worth a turn.
+        usual = min(usual, limit // 10)
+    return max(usual, getattr(goal.state.least_allowance, dimension, 1), 1)
 
 
 def pool_shortfalls(pool: Pool, wanted: Spend) -> Iterator[Shortfall]:
@@ -108,7 +107,7 @@ def reply_shortfall(goal: Goal, now: Millis) -> Shortfall | None:
 
 
 def allowance(goal: Goal, caps: Allowance, now: Millis, sharers: int = 1) -> Allowance:
-    """The per-turn cap, or else this turn's share of what the goal has left."""
+    """The per-turn cap, or else this turn's share, within what the goal has left."""
     taken = used(goal, now) + reserved(goal)
     if (turns := scaled_limit(goal.spec.quota, "turns")) is not None:
         sharers = max(min(sharers, turns - taken.turns), 1)
@@ -116,9 +115,11 @@ def allowance(goal: Goal, caps: Allowance, now: Millis, sharers: int = 1) -> All
     def of(dimension: str) -> int | None:
         cap: int | None = getattr(caps, dimension)
         limit = scaled_limit(goal.spec.quota, dimension)
-        if cap is not None or limit is None:
+        if limit is None:
             return cap
         left: int = limit - getattr(taken, dimension)
+        if cap is not None:
+            return min(cap, left)
         return min(max(left // sharers, _needed(goal, caps, dimension, limit)), left)
 
     return Allowance(of("tokens"), of("micros"))
