@@ -87,7 +87,9 @@ class MergeResult(Struct, frozen=True):
     detail: str = ""
     score: float | None = None
     is_at_fault: bool = True
-    """False if what was refused fails its checks by itself, whatever the branch holds."""
+    """False if what was refused fails its checks by itself, whatever the branch has."""
+    sealed: Sealed | None = None
+    """The entry's commit, if it has only now been made and must wait for its review."""
 
 
 class Outcome(Struct, frozen=True, omit_defaults=True):

@@ -10,7 +10,7 @@ from loopx.control_plane.quota import budget
 from loopx.control_plane.quota.should_run_packet import spend_document
 from loopx.control_plane.turn_driver import queue_state
 from loopx.model.budget import Limits, Pool, Waiter
-from loopx.model.goal import Archive, Definition, Gate, Goal, TodoStatus, Work
+from loopx.model.goal import Archive, Definition, Gate, Goal, GoalStatus, TodoStatus, Work
 from loopx.model.monitor import Monitor
 from loopx.model.spec import HostSpec, MonitorMode, MonitorSpec, TodoKind
 from loopx.model.turn import Entry, MergeRequest, Turn
@@ -78,10 +78,11 @@ def goal_document(goal: Goal, archive: Archive, now: Millis, source_hash: str) -
 def progress_document(goal: Goal) -> Document:
     """What is running and queued, and what has become of the work."""
     state, running = goal.state, [_running(turn) for turn in goal.turns]
+    queue = [*map(_request, state.requests), *(_entry(goal, entry) for entry in state.queue)]
     return {
         "running": running[0] if running else None,
         "running_turns": running,
-        "queue": [*map(_request, state.requests), *(_entry(goal, entry) for entry in state.queue)],
+        "queue": [] if state.status is GoalStatus.CANCELLED else queue,  # It will never move.
         "metric": _metric(goal),
         "pull_request": pull_request.document(goal),
         "landed": (state.branch and state.branch.landed) or None,

@@ -81,6 +81,10 @@ def _update_spec(change: Change, submission: Submission, by: str) -> None:
         state.metric = None
     if new.land != old.land and state.phase in (Phase.LAND, Phase.DELIVERED):
         state.phase = Phase.ACCEPT
+    if new.parallel > 1 and state.held and goal.find_work(state.held_for):
+        draft = goal.draft(state.held_for)  # Side by side, each todo keeps its own edits.
+        draft.held, draft.unfinished = state.held, goal.journal.unfinished
+        goal.give_up_held_edits()
     if new.place != old.place:
         state.folder = state.last_published = state.branch = state.metric = None
         state.queue, state.requests, state.drafts = [], [], {}

@@ -116,7 +116,8 @@ def unless_edited(goal: Goal, turn: Turn, outcome: Outcome) -> Outcome:
         return outcome
     if outcome.kind is not Kind.VALIDATED_COMPLETION:
         return replace(outcome, accepted=None)
-    summary = f"(the todo or its checks changed during this turn) {outcome.summary}".strip()
+    what = "the todo was dropped" if turn.abandoned else "the todo or its checks changed"
+    summary = f"({what} during this turn) {outcome.summary}".strip()
     return replace(outcome, kind=Kind.VALIDATED_PROGRESS, summary=summary, accepted=None)
 
 

@@ -29,6 +29,8 @@ from loopx.model.workspace import Published
 
 WRITEBACK_TRIES = 5
 REVIEW_TRIES = 3
+SIDE_CHARS = 800
+"""Of each side in a review's gate, so that both fit wherever gates are shown."""
 
 
 def request_merge(
@@ -60,6 +62,9 @@ def after_merging(
             _after_request(change, request, result)
         elif (entry := goal.find_entry(result.key)) is None:
             continue
+        elif result.sealed is not None:
+            entry.outcome = replace(entry.outcome, sealed=result.sealed, score=result.score)
+            entry.error, entry.failures = "", 0
         elif result.commit:
             _after_merge(change, entry, result, limits, known)
         else:
@@ -87,10 +92,12 @@ def after_review(change: Change, review: Turn, outcome: Outcome) -> None:
             )
             return
         draft.refusals = 0
+        draft.failure = Remark("the reviewer refused it", head(outcome.summary, CHECK_OUTPUT_CHARS))
+        author, reviewer = (head(o.summary, SIDE_CHARS) for o in (entry.outcome, outcome))
         text = (
             f"The reviewer refused the work on {name} in round {spec.rounds}, the last. Take it "
-            f"all the same?\n\nThe author says: {entry.outcome.summary or 'nothing'}"
-            f"\n\nThe reviewer says: {outcome.summary or 'nothing'}"
+            f"all the same?\n\nThe author says: {author or 'nothing'}"
+            f"\n\nThe reviewer says: {reviewer or 'nothing'}"
         )
         gates.raise_gate(change, GateCause.REVIEW, text, subject)
     elif is_counted(outcome):

@@ -134,7 +134,7 @@ def _check(run: Execution, commit: str, more: checks.Named) -> list[Check]:
 
 
 def _sealed(run: Execution, entry: Entry) -> Sealed | None:
-    """The entry's commit, which is made now if git failed to make it at the end of its turn."""
+    """Return the commit to merge, making it now if git failed to at the end of its turn."""
     outcome = entry.outcome
     if outcome.sealed is not None:
         return outcome.sealed
@@ -147,6 +147,10 @@ def _sealed(run: Execution, entry: Entry) -> Sealed | None:
     sealed = run.workspace.seal(todo.text if todo else outcome.summary or run.spec.objective)
     if sealed is None:
         _report(run, MergeResult(entry.turn.key, NO_COMMIT))
+    elif run.spec.review is not None:
+        refusal, score = _check_entries(run, sealed.commit, [entry])
+        _report(run, refusal or MergeResult(entry.turn.key, score=score, sealed=sealed))
+        return None
     return sealed
 
 

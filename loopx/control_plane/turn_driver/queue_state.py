@@ -26,10 +26,14 @@ def next_to_review(goal: Goal, now: Millis) -> Entry | None:
 
 
 def stops_work(goal: Goal) -> bool:
-    """Whether a new turn would start from a branch that is about to move, or that cannot."""
+    """Whether a new turn would start from a branch that is about to move, or that cannot.
+
+    A turn that ran alone stays alone until it is merged, or a sibling could overtake its review.
+    """
     if not goal.state.queue:
         return False
     moving = [entry for entry in goal.state.queue if waits_for(goal, entry) != "person"]
     if any(gate.cause is GateCause.WRITEBACK for gate in goal.gates):
         return True
-    return any(entry.failures for entry in moving) or (bool(moving) and goal.spec.parallel == 1)
+    is_serial = goal.spec.parallel == 1
+    return any(is_serial or entry.failures or not entry.turn.beside for entry in moving)

@@ -90,12 +90,9 @@ def test_the_work_of_a_todo_that_is_dropped_during_its_turn_is_set_aside(crew, p
     crew.finish_goal()
 
     assert project.changed() == ["b"]
-    assert (
-        "a"
-        in project.sh(
-            f"git ls-tree --name-only {events(worker, 'set_aside')[0]['set_aside']}"
-        ).split()
-    )
+    assert turns(worker)[0]["summary"] == "(the todo was dropped during this turn)"
+    (aside,) = events(worker, "set_aside")
+    assert "a" in project.sh(f"git ls-tree --name-only {aside['set_aside']}").split()
 
 
 @pytest.mark.parametrize(("answer", "changed"), [("approve", ["a", "b"]), ("reject", ["b"])])

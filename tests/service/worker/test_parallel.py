@@ -4,8 +4,11 @@ import json
 
 import pytest
 
+from loopx.control_plane.quota.should_run_prepare import LOSSES_BEFORE_RUNNING_ALONE
+from loopx.model.workspace import Sealed
 from loopx.service import lifecycle
 from loopx.state.store import Batch
+from tests.control_plane.bench import Bench
 from tests.service.worker.crew import events, is_complete, statuses
 from tests.support.waiting import wait_for
 from tests.workspaces.project import says, turns
@@ -108,6 +111,7 @@ def test_a_pause_lets_running_turns_finish_and_a_cancel_stops_them_all(crew, pro
     wait_for(lambda: not worker.client.goal("g")["running_turns"])
     assert [turn.get("stopped") for turn in turns(worker)] == [None, "cancelled", "cancelled"]
     assert (worker.client.goal("g")["spent"]["turns"], project.changed()) == (3, [])
+    assert worker.client.goal("g")["queue"] == []
 
 
 @pytest.mark.parametrize(
@@ -187,3 +191,46 @@ def test_a_planning_turn_says_what_depends_on_what_and_otherwise_its_order_is_ke
         ["Test"],
     ]
     assert not is_complete(worker)
+
+
+def test_edits_that_are_held_for_a_todo_outlive_a_rise_in_parallel(project, worker):
+    goal = project.goal(f"test -e half || {{ touch half; {says(status='wait')}; }}")
+    worker.client.submit(goal)
+    worker.drain()
+
+    worker.client.submit({**goal, "parallel": 2})
+    worker.client.retry("g")
+    worker.drain()
+
+    assert (worker.results("g"), project.changed()) == (["wait", "validated_completion"], ["half"])
+
+
+def test_a_todo_that_runs_alone_is_not_overtaken_during_its_review():
+    bench = Bench(todos="ab", workspace="/repo", parallel=2, review={})
+    bench.goal.draft("a").losses = LOSSES_BEFORE_RUNNING_ALONE
+    bench.turn(sealed=Sealed("c" * 40, "p" * 40))
+
+    bench.claim()
+
+    assert [turn.action for turn in bench.goal.turns] == ["review"]
+    assert not bench.decide().should_run
+
+
+def test_a_stalled_todo_stops_no_other(project, worker):
+    todos = [{"id": "bad", "text": "Bad", "validate": "false"}, {"id": "good", "text": "Good"}]
+    worker.client.submit(project.goal("touch $LOOPX_TODO_ID", todos=todos, parallel=2))
+
+    worker.drain()
+
+    (gate,) = worker.client.gates("g")
+    assert (gate["holds"], project.changed()) == (["bad"], ["good"])
+
+
+def test_an_edit_of_one_todo_repeats_only_that_todo(crew, worker):
+    goal = crew.submit(["a", "b"])
+    crew.start_all()
+
+    worker.client.submit({**goal, "todos": [{"id": "a", "text": "Other"}, goal["todos"][1]]})
+    crew.finish_goal()
+
+    assert crew.starts == ["a", "b", "a"]

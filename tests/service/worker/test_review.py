@@ -2,8 +2,11 @@
 
 import pytest
 
+from loopx.inputs.goal import parse_goal
+from tests.control_plane.bench import goal_file
 from tests.service.worker.crew import is_complete, statuses
 from tests.workspaces.project import answer_gate, says, turns
+from tests.workspaces.test_failed_writebacks import block_refs
 
 APPROVE = says(verdict="approve", summary="Fine")
 REJECT = says(verdict="reject", summary="It has no test")
@@ -52,13 +55,13 @@ def test_a_refusal_goes_back_with_its_reasons_and_edits_and_the_rework_is_read_a
 
 @pytest.mark.parametrize(("answer", "changed"), [("approve", ["a"]), ("reject", [])])
 def test_after_its_rounds_a_person_sees_both_sides_and_decides(project, worker, answer, changed):
-    host = f"echo work >>a; {says(summary='It needs none')}"
+    host = f"echo work >>a; {says(summary='It needs none. ' * 200)}"
     worker.client.submit(reviewed(project, REJECT, host, {"rounds": 2}))
     worker.drain()
     (gate,) = worker.client.gates("g")
     assert verdicts(worker) == ["reject", "reject"]
     assert "It needs none" in gate["text"]
-    assert "It has no test" in gate["text"]
+    assert "It has no test" in gate["text"][:2000]
 
     answer_gate(worker, answer)
     worker.drain()
@@ -102,3 +105,27 @@ def test_reviews_run_side_by_side_with_other_work(crew, project, worker):
     assert crew.start_all() == ["c"]
     assert (project.changed(), verdicts(worker)) == (["a"], ["approve"])
     crew.finish_goal()
+
+
+@pytest.mark.parametrize(("reviewer", "changed"), [(APPROVE, ["a"]), (REJECT, [])])
+def test_work_that_git_could_commit_only_later_is_still_reviewed(
+    project, worker, reviewer, changed
+):
+    block, mend = block_refs(project, "sealed")
+    worker.client.submit(reviewed(project, reviewer, f"touch a; {block}", {"rounds": 1}))
+    worker.step()
+    assert worker.results("g") == ["writeback_failed"]
+
+    project.sh(mend)
+    worker.client.retry("g")
+    worker.drain()
+
+    assert (project.changed(), len(verdicts(worker))) == (changed, 1)
+
+
+def test_a_reviewer_is_metered_whenever_the_goals_host_is():
+    metered = {"kind": "claude", "meter": True}
+
+    goal = parse_goal(goal_file(host=metered, workspace="/repo", review={"host": "codex"}))
+
+    assert goal.spec.review.host.meter
