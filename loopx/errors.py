@@ -53,7 +53,7 @@ class NewerFormat(LoopXError):
 
 
 class LeaseLost(LoopXError):
-    """This worker no longer holds the goal, and must leave it alone."""
+    """This worker no longer has its turn's lease, and must leave the goal alone."""
 
 
 class WorkspaceError(LoopXError):

@@ -40,6 +40,6 @@ class Standing(StrEnum):
 
 
 def normal_action(name: str) -> str:
-    """Hyphens and underscores are alike, and `run` is short for `run_now`."""
+    """Normalise an action's name: hyphens are underscores, and `run` is short for `run_now`."""
     plain = name.strip().lower().replace("-", "_")
     return Action.RUN.value if plain == "run" else plain

@@ -22,7 +22,7 @@ def pool_room_topic(name: str) -> str:
 
 
 def pool_spent_topic(name: str) -> str:
-    """Woken when no turn has room reserved in the pool any more, and none of it came back."""
+    """The topic that is woken when a pool's last reservation ends, and none of it came back."""
     return f"spent/{name}"
 
 

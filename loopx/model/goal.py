@@ -1,6 +1,6 @@
-"""A goal as the ledger holds it.
+"""A goal as the ledger stores it.
 
-`Goal` is what every decision reads, so it lists only what is open, and holds no todo's text.
+`Goal` is what every decision reads, so it lists only what is open, and has no todo's text.
 Definitions and closures are stored beside it.
 """
 
@@ -341,6 +341,10 @@ class Goal(Struct):
 
     def find_turn(self, turn_key: str) -> Turn | None:
         return next((turn for turn in self.turns if turn.key == turn_key), None)
+
+    def still_needs(self, turn: Turn) -> bool:
+        """Whether what a turn works on is still to do. The objective always is."""
+        return turn.todo_id is None or self.find_work(turn.todo_id) is not None
 
     def host_of(self, reviews: str) -> HostSpec:
         """The goal's host or, for a turn that reviews another, its reviewer."""

@@ -17,7 +17,7 @@ MESSAGE_BYTES = 16 * KB
 UNANSWERED_MESSAGES = 50
 RESULT_BYTES = 4 * MB
 RESULT_FILE_BYTES = 32 * MB
-"""Leaves room for a summary that holds a whole log, which is cut."""
+"""Leaves room for a summary that has a whole log, which is cut."""
 PROPOSED_TODOS = 200
 SUMMARY_CHARS = 2_000
 CHECK_OUTPUT_CHARS = 6_000

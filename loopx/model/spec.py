@@ -43,7 +43,7 @@ class HostSpec(Struct, frozen=True, omit_defaults=True):
     options: dict[str, Any] = {}
     """Settings of a third party's host."""
     meter: bool = False
-    """Model calls go through LoopX, which holds the key."""
+    """Model calls go through LoopX, which keeps the key."""
 
 
 class SandboxSpec(Struct, frozen=True, omit_defaults=True):
@@ -109,7 +109,7 @@ class GoalSpec(Struct, frozen=True, omit_defaults=True):
 
     @property
     def place(self) -> tuple[str | None, bool]:
-        """What was proved in one place is not proved in another."""
+        """Where the goal works. What was proved in one place is not proved in another."""
         return self.workspace, self.isolation == "none"
 
 
@@ -140,11 +140,11 @@ class MonitorSpec(Struct, frozen=True, omit_defaults=True):
     """Counted from when the monitor starts."""
     expires_at: Millis | None = None
     expect: str | None = None
-    """Text that a URL's page must hold for the poll to succeed."""
+    """Text that a URL's page must contain for the poll to succeed."""
     headers: dict[str, str] = {}
-    """For a URL: each header, and the worker's variable that holds its value."""
+    """For a URL: each header, and the worker's variable that has its value."""
     secret: str | None = None
-    """The web server's variable that holds the secret of this monitor's own webhook."""
+    """The web server's variable that has the secret of this monitor's own webhook."""
 
     @property
     def has_probe(self) -> bool:

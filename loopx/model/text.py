@@ -4,6 +4,7 @@ import hashlib
 import re
 import shlex
 import unicodedata
+from collections.abc import Sequence
 
 from loopx.model.spec import Command
 
@@ -29,6 +30,11 @@ def head(text: str, limit: int) -> str:
 
 def tail(text: str, limit: int) -> str:
     return text if len(text) <= limit else f"…{text[1 - limit :]}"
+
+
+def listed(names: Sequence[str]) -> str:
+    """Join the first 20 names, for a message."""
+    return ", ".join(names[:20])
 
 
 def printable(text: str) -> str:

@@ -141,7 +141,7 @@ class Outcome(Struct, frozen=True, omit_defaults=True):
 
     @property
     def verdict(self) -> str | None:
-        """A reviewer's, if it ended its turn by itself."""
+        """The reviewer's verdict, if it ended its turn by itself."""
         counts = self.kind in (
             LoopXTurnResultKind.VALIDATED_PROGRESS,
             LoopXTurnResultKind.VALIDATION_FAILED,

@@ -164,7 +164,7 @@ def _unsigned(text: str, advice: str) -> str:
 
 
 def _shown(value: object) -> str:
-    """Short, however long or deep the value is."""
+    """Quote a value for an error, briefly however long or deep it is."""
     if isinstance(value, int) and value.bit_length() > 128:
         return "this number"
     return reprlib.repr(str(value) if isinstance(value, str) else value)

@@ -64,7 +64,7 @@ def import_file(ledger: Ledger, path: Path) -> dict[str, int]:
 
 
 def _pool_clashes(ledger: Ledger, lines: list[dump.Line], needed: set[str | None]) -> list[Mistake]:
-    """Two histories of spend cannot be joined, and dropping one would let goals spend it again."""
+    """Find the pools that have spend on both sides, as two histories cannot be joined."""
     spent = {pool.name: pool.spent for pool in pools.all_pools(ledger.store)}
     problem = "has a spend of its own here, below the export's. Import into another namespace"
     return [
@@ -132,7 +132,7 @@ def _read(path: Path) -> list[dump.Line]:
 
 
 def _checked(line: dump.Line) -> dump.Line:
-    """Names end up in keys, paths and messages, so they get the same check as in a goal file."""
+    """Check a name as a goal file would, since it ends up in keys, paths and messages."""
     match line:
         case dump.Header():
             codec.refuse_newer("this export", line.schema, codec.EXPORT_SCHEMA)

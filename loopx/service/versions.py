@@ -7,10 +7,11 @@ from collections.abc import Callable
 
 import msgspec
 
+from loopx.control_plane.todos.board import work_behind
 from loopx.errors import Refused
 from loopx.model.budget import Limits, Pool
 from loopx.model.change import Change
-from loopx.model.goal import Archive, Gate, Goal
+from loopx.model.goal import Archive, Gate
 from loopx.model.text import digest
 
 
@@ -19,26 +20,8 @@ def of_limits(limits: Limits) -> str:
 
 
 def of_gate(gate: Gate, text: str, behind: list[str]) -> str:
-    """A gate changes with its question, with the work behind it, and when it is asked again."""
+    """Digest a gate's question, the work behind it, and when it was asked."""
     return digest(msgspec.json.encode((text, sorted(behind), gate.opened_at)))
-
-
-def work_behind(goal: Goal) -> Callable[[str], list[str]]:
-    """A function from a gate to all that waits for it, however indirectly: what Reject drops."""
-    followers: dict[str, list[str]] = {}
-    for todo in goal.open_todos():
-        for other in todo.waits_for:
-            followers.setdefault(other, []).append(todo.id)
-
-    def behind(gate_id: str) -> list[str]:
-        found, seen = [gate_id], {gate_id}
-        for todo_id in found:
-            fresh = [each for each in followers.get(todo_id, ()) if each not in seen]
-            seen.update(fresh)
-            found += fresh
-        return found[1:]
-
-    return behind
 
 
 def require(shown: str | None, present: str | None, what: str) -> None:

@@ -18,6 +18,7 @@ from loopx.control_plane.quota import budget
 from loopx.control_plane.quota.decision import QuotaPlan
 from loopx.control_plane.quota.should_run import decide
 from loopx.control_plane.quota.should_run_packet import blocker_document, spend_document
+from loopx.control_plane.todos import board
 from loopx.control_plane.todos.todo_summary import build_todo_summary
 from loopx.errors import NotFound
 from loopx.model.action import Standing
@@ -171,7 +172,7 @@ def open_gates(ledger: Ledger, goal_id: str | None, most: int) -> list[Document]
     for goal in goals:
         if goal is None or goal.state.status.has_ended:
             continue
-        shown, work_behind = goal.open_gates[: most - len(gates)], versions.work_behind(goal)
+        shown, work_behind = goal.open_gates[: most - len(gates)], board.work_behind(goal)
         behind = {gate.id: work_behind(gate.id) for gate in shown}
         for gate in shown:
             wanted = [gate.id, *behind[gate.id][:DROPS_SHOWN]]

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 
 def find_cycles(links: Mapping[str, tuple[str, ...]]) -> dict[str, tuple[str, ...]]:
-    """For each goal that can never start, the cycle that it is in or that it waits for."""
+    """Map each id that can never start to the cycle that it is in, or that it waits for."""
     waiters: dict[str, list[str]] = {}
     stuck = {goal: {other for other in after if other in links} for goal, after in links.items()}
     for goal, after in stuck.items():
@@ -28,6 +28,6 @@ def find_cycles(links: Mapping[str, tuple[str, ...]]) -> dict[str, tuple[str, ..
 
 
 def _closed(ring: list[str]) -> tuple[str, ...]:
-    """From its least id, so that a cycle reads the same whichever goal it was found from."""
+    """Write a cycle from its least id, so that it reads the same wherever it was found."""
     start = ring.index(min(ring))
     return (*ring[start:], *ring[: start + 1])

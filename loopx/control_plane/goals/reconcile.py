@@ -56,7 +56,7 @@ def set_wake(change: Change, decision: Decision) -> None:
 
 
 def mark_running(change: Change) -> None:
-    """After a claim. A goal with room for more turns is woken again at once."""
+    """Mark a goal as running after a claim, and wake it again if it has room for more turns."""
     change.wake = None
     _update_standing(change, Standing.RUNNING)
     if (goal := change.goal).state.beside:
@@ -88,7 +88,7 @@ def _awaits_a_persons_acceptance(change: Change) -> bool:
 
 
 def _goes_straight_to_a_person(goal: Goal) -> bool:
-    """A goal that follows its base takes in the new commits first."""
+    """Whether a person accepts the goal with no chore first, such as taking in its base."""
     return goal.needs_a_persons_acceptance and not goal.spec.sync
 
 

@@ -53,7 +53,7 @@ def paused(facts: Facts) -> Iterator[Blocker]:
 
 
 def workspace_guard(facts: Facts) -> Iterator[Blocker]:
-    """Running turns block the goal once nothing more can start beside them."""
+    """Block a goal that has no room beside its running turns, or whose folder is in use."""
     goal = facts.goal
     # A reply runs alone, so no more work starts while a message waits.
     if goal.turns and not facts.chore and (not facts.wanted or reply_is_due(facts) == facts.now):
@@ -130,7 +130,7 @@ def delivered(facts: Facts) -> Iterator[Blocker]:
 
 
 def backing_off(facts: Facts) -> Iterator[Blocker]:
-    """The goal's own timers stop every turn. A todo's blocks the goal if no other can go on."""
+    """Block a goal for its own timers or, if no other todo can go on, for a todo's."""
     state = facts.goal.state
     delays = (
         (state.backoff, state.wait) if facts.wanted else (d.wait for d in state.drafts.values())
@@ -157,7 +157,7 @@ def in_monitor_debt(facts: Facts) -> Iterator[Blocker]:
 
 
 def open_gates(facts: Facts) -> Iterator[Blocker]:
-    """A gate blocks the goal only when no other todo can go on."""
+    """Block a goal for its open gates, if no other todo can go on."""
     for gate in facts.goal.open_gates if facts.wanted is None else ():
         remedy = remedies.approve(
             facts.goal.id, gate.id, needs_answer=gate.cause is GateCause.QUESTION

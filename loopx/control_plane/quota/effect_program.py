@@ -27,7 +27,7 @@ class QuotaDecision(Struct, frozen=True):
 
 
 def interpret_quota_should_run_packet(packet: Mapping[str, Any]) -> QuotaDecision:
-    """Raises ContractError, naming each field that is missing or has the wrong type."""
+    """Parse a packet. Raises ContractError, naming each field that is missing or mistyped."""
     if mistakes := _mistakes(packet):
         trace("interpret_quota_should_run_packet: refused: %s", mistakes)
         raise ContractError.of(mistakes, "quota packet")

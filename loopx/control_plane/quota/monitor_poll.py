@@ -74,7 +74,9 @@ def record_quota_monitor_poll_for_decision(
     )
     files = _run_files(status_payload, goal_id)
     if execute and files is None:
-        raise ContractError.at("runtime_root", "is required in the status, to hold the run files")
+        raise ContractError.at(
+            "runtime_root", "is required in the status, as the folder for the run files"
+        )
     earlier = _find_monitor_poll_turn(status_payload, goal_id, turn_instance_id)
     record = earlier or {**event, "json_path": None, "markdown_path": None}
     if execute and files is not None and earlier is None:
@@ -102,7 +104,7 @@ def record_quota_monitor_poll_for_decision(
 def _find_monitor_poll_turn(
     status_payload: Mapping[str, Any], goal_id: str, turn_instance_id: str | None
 ) -> Json | None:
-    """The record of that poll. One from before the goal was removed and added again is not it."""
+    """Find that poll's record, ignoring those of an earlier goal with the same id."""
     if not turn_instance_id or (files := _run_files(status_payload, goal_id)) is None:
         return None
     created_at = (_goal_in(status_payload, goal_id) or {}).get("created_at")
@@ -115,7 +117,7 @@ def _find_monitor_poll_turn(
 def _status_with_monitor_poll(
     status_payload: Mapping[str, Any], goal_id: str, record: Mapping[str, Any]
 ) -> Json:
-    """A copy whose `run_history`, a list by goal id, has this poll once, as the newest."""
+    """Copy the status, with this poll as the newest of the goal's `run_history`."""
     entry, history = index_entry(record), status_payload.get("run_history") or {}
     runs = [run for run in history.get(goal_id, ()) if run != entry]
     return {**status_payload, "run_history": {**history, goal_id: [*runs, entry]}}
@@ -140,7 +142,7 @@ def _goal_in(status: Mapping[str, Any], goal_id: str) -> Item | None:
 
 
 def _monitor_in(status: Mapping[str, Any], goal_id: str, todo_id: str | None) -> Item | None:
-    """None if the status does not list the goal's todos."""
+    """Find the monitor that was polled. None if the status does not list the goal's todos."""
     items = todo_items(_goal_in(status, goal_id) or {})
     if todo_id is None or not items:
         return None

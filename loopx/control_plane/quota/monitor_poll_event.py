@@ -59,7 +59,7 @@ def build_quota_monitor_poll_event(
     todo: Item | None = None,
     generated_at: str | None = None,
 ) -> dict[str, Any]:
-    """`before` is the goal's decision, and `follow_up` the id of the todo that the poll added."""
+    """Build a poll's event from the decision `before`. `follow_up` is the todo that it added."""
     given = {
         "todo_id": todo_id,
         "target_key": target_key,
@@ -100,7 +100,7 @@ def build_quota_monitor_poll_event(
 
 
 def render_monitor_poll_markdown(event: Mapping[str, Any]) -> str:
-    """Whatever came from outside is in a code block, so that it stays text."""
+    """Write a poll's event as Markdown, with whatever came from outside in a code block."""
     poll = event["monitor_event"]
     facts = {"goal_id": event["goal_id"], "at": event["generated_at"]}
     facts |= {name: poll[name] for name in _LISTED if poll[name]}

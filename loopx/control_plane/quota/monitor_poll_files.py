@@ -29,7 +29,7 @@ class RunFiles:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """Against other threads and processes. The lock is on the folder, and leaves no file."""
+        """Lock the folder against other threads and processes, leaving no file."""
         self.folder.mkdir(parents=True, exist_ok=True)
         descriptor = os.open(self.folder, os.O_RDONLY)
         try:
@@ -48,7 +48,7 @@ class RunFiles:
         return None
 
     def write(self, event: Mapping[str, Any], markdown: str) -> dict[str, Any]:
-        """Call it under the lock. Returns the event with its paths."""
+        """Store an event, under the lock, and return it with its paths."""
         paths = self._paths(self._stem(event))
         record = {**event, **paths}
         self._replace(paths["markdown_path"], markdown.encode(errors="replace"))
@@ -73,10 +73,10 @@ class RunFiles:
             "markdown_path": str(self.folder / f"{stem}.md"),
         }
 
-    def _entries(self, holding: bytes) -> Iterator[dict[str, Any]]:
+    def _entries(self, containing: bytes) -> Iterator[dict[str, Any]]:
         with suppress(FileNotFoundError, NotADirectoryError), self.index.open("rb") as lines:
             for line in lines:
-                if holding in line and line.endswith(b"\n"):
+                if containing in line and line.endswith(b"\n"):
                     with suppress(ValueError):
                         yield json.loads(line)
 

@@ -36,7 +36,7 @@ _CHANGED = {
 def allows_due_monitor_poll(
     decision: Mapping[str, Any], todo: Item | None = None, *, now: str | None = None
 ) -> bool:
-    """The monitor's schedule calls for this poll."""
+    """Whether the monitor's schedule calls for this poll."""
     if todo is None:
         due = (decision.get("work_lane_contract") or {}).get("due_monitor_ids")
         action = normal_action(str(decision.get("effective_action")))
@@ -47,14 +47,14 @@ def allows_due_monitor_poll(
 def allows_no_spend_external_monitor_poll(
     decision: Mapping[str, Any], todo: Item | None = None
 ) -> bool:
-    """The monitor has no probe, so what it knows comes from outside."""
+    """Whether the monitor has no probe, so that what it knows comes from outside."""
     if todo is None:
         return bool((decision.get("work_lane_contract") or {}).get("external_monitor_ids"))
     return not any(todo.get(name) for name in (*PROBES, "every", "cron", "next_due_at"))
 
 
 def allows_blocked_successor_wait_poll(decision: Mapping[str, Any]) -> bool:
-    """The goal waits for another goal."""
+    """Whether the goal waits for another goal."""
     return any(blocker.get("cause") == "dependency" for blocker in decision.get("blockers") or ())
 
 

@@ -15,7 +15,7 @@ def recent_runs(goal: Goal, todo_id: str | None) -> tuple[LoopXTurnResultKind, .
 
 
 def is_counted(outcome: Outcome) -> bool:
-    """A turn counts only if the host had a fair chance at the work."""
+    """Whether a turn counts towards a stall: only if the host had a fair chance at the work."""
     status = outcome.result.status if outcome.result else None
     if outcome.kind is LoopXTurnResultKind.WAIT and status is HostStatus.LIMITED:
         return False

@@ -21,7 +21,7 @@ START_A_WORKER = Remedy("celery -A loopx worker")
 
 
 def on_goal(action: str, goal_id: str) -> Remedy:
-    """Pause, resume, retry or remove."""
+    """Make the remedy that pauses, resumes, retries or removes a goal."""
     return Remedy(f"loopx goal {action} {goal_id}", action, {"goal_id": goal_id})
 
 
@@ -37,7 +37,7 @@ def complete_todo(goal_id: str, todo_id: str) -> Remedy:
 
 
 def set_quota(goal_id: str, limits: Mapping[str, int], compute: float = 1.0) -> Remedy:
-    """`limits` are fields of `Quota`, as they should stand once `compute` has scaled them."""
+    """Make the remedy that gives a goal these limits, once `compute` has scaled them."""
     unscaled = {name: math.ceil(min(limit / compute, LARGEST)) for name, limit in limits.items()}
     return _set_limits(f"loopx quota set {goal_id}", "set_quota", {"goal_id": goal_id}, unscaled)
 

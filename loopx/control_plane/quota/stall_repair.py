@@ -41,7 +41,7 @@ class DeliveryGuard(Struct, frozen=True):
 
 
 def apply_stall_repair_delivery_guard(goal: Goal, stalled: list[str]) -> DeliveryGuard:
-    """`stalled` has the todos, OBJECTIVE among them, that are on a stall_step and could run now."""
+    """Choose the repair or replan that comes first, among the `stalled` todos that could run."""
     gap = goal.state.phase is Phase.CLOSE_GAP and not goal.has_open_todos
     for stall_step in (StallStep.REPAIR, StallStep.REPLAN):
         for todo_id in stalled:
@@ -53,7 +53,7 @@ def apply_stall_repair_delivery_guard(goal: Goal, stalled: list[str]) -> Deliver
 def climb(
     ladder: Ladder, kind: LoopXTurnResultKind, stall_step: StallStep | None, limits: StallLimits
 ) -> None:
-    """Count one turn's result. `stall_step` is the kind of turn that it was."""
+    """Count one turn's result, and set the next step. `stall_step` is the step that it was."""
     ladder.runs += (kind,)
     ladder.next = None
     if stall_step is not None:

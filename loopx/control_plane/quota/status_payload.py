@@ -30,11 +30,11 @@ from loopx.model.text import id_for_text, one_line
 
 T = TypeVar("T")
 
-_NOT_UNICODE = "holds text that is not valid Unicode"
+_NOT_UNICODE = "has text that is not valid Unicode"
 
 
 def _build_quota_plan_for_goal(status_payload: Mapping[str, Any], goal_id: str) -> QuotaPlan:
-    """Raises ContractError, naming the field, for anything that the decision would misread."""
+    """Read one goal's facts from a status. Raises ContractError, naming any faulty field."""
     status = _convert(status_payload, schema.StatusEntry, "")
     now = _millis(status.now) or int(time.time() * units.SECOND)
     if not isinstance(goal_id, str):

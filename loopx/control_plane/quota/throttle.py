@@ -100,7 +100,7 @@ def _behind_another_goal(goal: Goal, pool: Pool, wanted: Spend) -> Iterator[Bloc
 
 
 def _raised(short: budget.Shortfall, cost: int = 0) -> int:
-    """Half as much again, and in any case enough for the next turn."""
+    """Suggest a limit: half as much again, and in any case enough for the next turn."""
     return max(short.limit + short.limit // 2, short.used + max(short.needed, cost))
 
 

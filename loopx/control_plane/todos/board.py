@@ -1,6 +1,7 @@
 """Adding and closing todos of every kind."""
 
 from bisect import insort_right
+from collections.abc import Callable
 
 import msgspec
 from msgspec.structs import replace
@@ -120,18 +121,9 @@ def reopen(change: Change, todo_id: str, was: TodoStatus) -> None:
 
 def drop_with_followers(change: Change, todo_id: str, by: str, note: str) -> list[str]:
     """Drop a todo and all that comes after it, however indirectly. Returns their ids."""
-    goal = change.goal
-    followers: dict[str, list[str]] = {}
-    for todo in goal.open_todos():
-        for other in todo.waits_for:
-            followers.setdefault(other, []).append(todo.id)
-    doomed, unvisited = {todo_id: None}, [todo_id]
-    while unvisited:
-        fresh = [each for each in followers.get(unvisited.pop(), ()) if each not in doomed]
-        doomed.update(dict.fromkeys(fresh))
-        unvisited.extend(fresh)
-    drop_all(change, list(doomed), by, note)
-    return list(doomed)
+    doomed = [todo_id, *work_behind(change.goal)(todo_id)]
+    drop_all(change, doomed, by, note)
+    return doomed
 
 
 def drop_all(change: Change, todo_ids: list[str], by: str, note: str) -> None:
@@ -147,3 +139,21 @@ def drop_all(change: Change, todo_ids: list[str], by: str, note: str) -> None:
 
 def waiting_for(goal: Goal, todo_id: str) -> list[OpenTodo]:
     return [todo for todo in goal.open_todos() if todo_id in todo.waits_for]
+
+
+def work_behind(goal: Goal) -> Callable[[str], list[str]]:
+    """Make a function from a todo to all that waits for it, however indirectly."""
+    followers: dict[str, list[str]] = {}
+    for todo in goal.open_todos():
+        for other in todo.waits_for:
+            followers.setdefault(other, []).append(todo.id)
+
+    def behind(first: str) -> list[str]:
+        found, seen = [first], {first}
+        for todo_id in found:
+            fresh = [each for each in followers.get(todo_id, ()) if each not in seen]
+            seen.update(fresh)
+            found += fresh
+        return found[1:]
+
+    return behind

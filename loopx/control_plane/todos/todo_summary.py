@@ -14,14 +14,14 @@ _SCHEDULES = ("every", "cron", "next_due_at")
 
 
 def todo_item_is_monitor(item: Item) -> bool:
-    """A goal file's entries have no `kind`, so there the fields tell."""
+    """Whether it is a monitor: by its `kind` or, in a goal file, by its fields."""
     if item.get("kind"):
         return bool(item["kind"] == TodoKind.MONITOR)
     return any(item.get(name) for name in (*PROBES, *_SCHEDULES, "on_change", "watch_only"))
 
 
 def todo_item_is_due_monitor(item: Item, now: datetime | str | None = None) -> bool:
-    """Its poll is due. A monitor with an interval that has never been scheduled is due at once."""
+    """Whether its poll is due. One that has an interval and no schedule yet is due at once."""
     if not _is_open_monitor(item) or item.get("waits_for", item.get("after")):
         return False
     moment = _moment(now, "now") or datetime.now(UTC)
@@ -33,7 +33,7 @@ def todo_item_is_due_monitor(item: Item, now: datetime | str | None = None) -> b
 
 
 def todo_item_missing_monitor_schedule(item: Item) -> bool:
-    """An open monitor that states no interval, cron line or next poll, as one fed from outside."""
+    """Whether it is an open monitor with no interval, cron line or next poll."""
     return _is_open_monitor(item) and not any(item.get(name) for name in _SCHEDULES)
 
 
@@ -55,7 +55,7 @@ def todo_items(goal: Item) -> list[Item]:
 def build_todo_summary(goal: Item, now: datetime | str | None = None) -> dict[str, Any]:
     """Counts, and the ids of the monitors that deserve a look.
 
-    A monitor is claimed while a running turn holds the todo that its change added.
+    A monitor is claimed while a running turn works on the todo that its change added.
     """
     items = todo_items(goal)
     still_open = [item for item in items if item.get("status", "open") == "open"]

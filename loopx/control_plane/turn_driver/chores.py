@@ -8,7 +8,7 @@ from loopx.control_plane.turn_driver.execution import Execution
 from loopx.errors import WorkspaceError
 from loopx.model.goal import BranchState, Goal
 from loopx.model.host import Obstacle
-from loopx.model.text import one_line
+from loopx.model.text import listed, one_line
 from loopx.model.turn import Check
 from loopx.model.turn import LoopXTurnResultKind as Kind
 from loopx.model.workspace import Branch
@@ -108,7 +108,7 @@ def land_branch(ports: Checks, branch: Branch, goal: Goal, *, squash: bool = Fal
         message = f"{one_line(spec.objective, 72)}\n\nLands loopx/{goal.id} on {name}."
         merged = branch.merge(base, tip, message, squash=squash)
         if not merged.commit:
-            reason = f"it conflicts with {name} in {', '.join(merged.conflicts[:20])}"
+            reason = f"it conflicts with {name} in {listed(merged.conflicts)}"
             return Landing(base, reason=reason, detail=merged.detail)
         named = [(checks.VALIDATE, spec.validate), (checks.ACCEPT, spec.accept)]
         results = checks.run_in_checkout(ports, spec, merged.commit, named)

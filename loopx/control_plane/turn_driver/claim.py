@@ -71,7 +71,7 @@ def claim(change: Change, decision: Decision, ledger_hash: str, claimant: Claima
 
 
 def leased_turn(goal: Goal, key: str) -> Turn:
-    """The fence: raise LeaseLost unless the ledger still names this turn."""
+    """Return the running turn with this key. Raises LeaseLost if the ledger no longer names it."""
     if (turn := goal.find_turn(key)) is None:
         raise LeaseLost(f"turn {key} no longer has its lease on the goal {goal.id}")
     return turn
@@ -96,7 +96,7 @@ def terms_of(goal: Goal, todo_id: str | None) -> str:
 
 
 def _next_number(goal: Goal) -> int:
-    """People know a turn by its number, so leases that leave no receipt use none up."""
+    """Choose the number that people know a turn by. A lease with no receipt uses none up."""
     running = (int(turn.key.partition("-")[0]) for turn in goal.turns if turn.chore is None)
     return max(sum(goal.tally.results.values()), goal.state.last_number, *running) + 1
 

@@ -41,7 +41,7 @@ class LoopXTurnRoute(StrEnum):
 
 
 def _typed_route(envelope: Mapping[str, Any]) -> LoopXTurnRoute:
-    """A signature and a budget may be absent, but not wrong. `envelope_mistakes` says what is."""
+    """Route an envelope. Its signature and budget may be absent, but not wrong."""
     if envelope_mistakes(envelope):
         return LoopXTurnRoute.CONTRACT_ERROR
     if not envelope["should_run"]:

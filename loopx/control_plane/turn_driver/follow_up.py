@@ -31,7 +31,7 @@ from loopx.model.goal import (
 from loopx.model.host import HostStatus, ProposedTodo
 from loopx.model.limits import TODOS
 from loopx.model.spec import DEFAULT_PRIORITY, TodoSpec
-from loopx.model.text import head, id_for_text, one_line
+from loopx.model.text import head, id_for_text, listed, one_line
 from loopx.model.turn import LoopXTurnResultKind as Kind
 from loopx.model.turn import Outcome, Turn
 from loopx.model.units import SECOND
@@ -71,7 +71,7 @@ def after_result(
         _after_reply(change, turn, outcome)
         return
     _remember(goal, turn, outcome)
-    if turn.todo_id is not None and goal.find_work(turn.todo_id) is None:
+    if not goal.still_needs(turn):
         return  # A person marked it done meanwhile.
     if _is_scored(goal, turn, outcome):
         goal.state.ladders.pop(subject, None)  # Its patience bounds it, in place of a stall.
@@ -140,10 +140,9 @@ def conversation_key(goal: Goal, turn: Turn) -> str:
 
 def _draft_of(goal: Goal, turn: Turn) -> Draft | None:
     """The draft to write to, if the turn's todo is open and keeps its own."""
-    is_open = turn.todo_id is None or goal.find_work(turn.todo_id)
     if turn.action is Action.REPLY or goal.own_draft(turn.subject) is None:
         return None
-    draft = goal.draft(turn.subject) if is_open else Draft()
+    draft = goal.draft(turn.subject) if goal.still_needs(turn) else Draft()
     draft.slot = draft.slot if turn.reviews else turn.slot
     return draft
 
@@ -181,7 +180,7 @@ def _has_newer_messages(goal: Goal, turn: Turn) -> bool:
 
 
 def _set_timers(change: Change, turn: Turn, outcome: Outcome) -> None:
-    """A limited host stops the whole goal. Beside other turns, a failure delays only its todo."""
+    """Delay what comes next: the goal for a limited host, and in a slot just the failed todo."""
     goal, state, result = change.goal, change.goal.state, outcome.result
     if outcome.obstacle or outcome.stopped or outcome.is_behind:
         return
@@ -204,7 +203,7 @@ def _set_timers(change: Change, turn: Turn, outcome: Outcome) -> None:
         if result.status is HostStatus.LIMITED or turn.only_reads:
             reason = f"the host is limited or unavailable{said}"
             state.backoff = _delay(change, failed_before, 30 * SECOND, result.retry_after, reason)
-        elif turn.todo_id is None or goal.find_work(turn.todo_id):
+        elif goal.still_needs(turn):
             reason = f"the host asked to wait{said}"
             delay = _delay(change, waited_before, 30 * SECOND, result.retry_after, reason)
             (own or state).wait = delay
@@ -243,7 +242,7 @@ def _add_proposed_todos(
         )
         board.add_work(change, spec, FROM_HOST, before=stalled).waits_for = after
     if new:
-        change.record("todos_proposed", turn_key=turn.key, summary=", ".join(list(new)[:20]))
+        change.record("todos_proposed", turn_key=turn.key, summary=listed(list(new)))
         ending.reopen_if_complete(change)
 
 
@@ -307,7 +306,7 @@ def _remember(goal: Goal, turn: Turn, outcome: Outcome) -> None:
         metric.note_score(goal, turn.key, outcome.score, tried, kept=True)
     elif outcome.is_refused:
         journal.failure = Remark(f"{name}: {outcome.summary}", outcome.detail, ref=remark.ref)
-        if turn.todo_id is None or goal.find_work(turn.todo_id):
+        if goal.still_needs(turn):
             goal.draft(turn.subject).failure = journal.failure
         if outcome.kind is Kind.VALIDATION_FAILED:
             metric.note_score(goal, turn.key, outcome.score, tried or outcome.summary, kept=False)

@@ -44,7 +44,7 @@ def request_merge(
 
 
 def enqueue(change: Change, turn: Turn, outcome: Outcome) -> None:
-    """Add a turn's validated work. What `accept` said of its tree proves nothing of a merge."""
+    """Queue a turn's validated work. What `accept` said of its tree proves nothing of a merge."""
     stored = replace(outcome, writeback_error="", accepted=outcome.accepted and None, checks=())
     change.goal.state.queue.append(entry := Entry(turn, stored))
     if turn.abandoned:
@@ -76,7 +76,7 @@ def after_merging(
 
 
 def after_review(change: Change, review: Turn, outcome: Outcome) -> None:
-    """Only "approve" lets an entry pass. A refusal goes back to its author, or on to a person."""
+    """Act on a verdict. A refusal goes back to the author or, in the last round, to a person."""
     goal, spec = change.goal, change.goal.spec.review
     if (entry := goal.find_entry(review.reviews)) is None or spec is None:
         return
@@ -133,7 +133,7 @@ def _send_back(change: Change, entry: Entry, why: str, detail: str, score: float
     """Give the work back to its todo, with its edits. That is no step towards a stall."""
     goal, turn, sealed = change.goal, entry.turn, entry.outcome.sealed
     change.record("sent_back", turn_key=turn.key, todo_id=turn.todo_id, summary=why, detail=detail)
-    if turn.todo_id is not None and goal.find_work(turn.todo_id) is None:  # It is marked done.
+    if not goal.still_needs(turn):  # It is marked done.
         goal.state.drafts.pop(turn.subject, None)
         board.abandon_work(change, turn.subject)
         return

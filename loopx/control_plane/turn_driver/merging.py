@@ -9,6 +9,7 @@ from loopx.control_plane.turn_driver import checks, queue_state
 from loopx.control_plane.turn_driver.claim import terms_of
 from loopx.control_plane.turn_driver.execution import Execution
 from loopx.errors import WorkspaceError
+from loopx.model.text import listed
 from loopx.model.turn import NO_COMMIT, Check, Entry, MergeRequest, MergeResult, RequestKind
 from loopx.model.turn import LoopXTurnResultKind as Kind
 from loopx.model.workspace import Merged, Sealed
@@ -67,7 +68,7 @@ def _apply(
 def _check_entries(
     run: Execution, head: str, entries: list[Entry]
 ) -> tuple[MergeResult | None, float | None]:
-    """Returns the refusal, if there is one, and the score."""
+    """Check the merged tree, unless it has passed already. Returns any refusal, and the score."""
     first, goal = entries[0], run.goal
     sealed, key, score = first.outcome.sealed, first.turn.key, first.outcome.score
     is_same_terms = first.turn.terms == terms_of(goal, first.turn.todo_id)
@@ -165,7 +166,7 @@ def _is_same_tree(run: Execution, commit: str, other: str) -> bool:
 
 
 def _conflict(key: str, merged: Merged, other: str) -> MergeResult:
-    summary = f"it conflicts with {other} in {', '.join(merged.conflicts[:20])}"
+    summary = f"it conflicts with {other} in {listed(merged.conflicts)}"
     return MergeResult(key, "", summary, merged.detail)
 
 

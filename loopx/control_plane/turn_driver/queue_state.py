@@ -8,7 +8,7 @@ from loopx.model.units import Millis
 
 
 def waits_for(goal: Goal, entry: Entry) -> Literal["person", "review", "merge"]:
-    """An entry whose todo has come to wait for anything counts as waiting for a person."""
+    """Say what an entry waits for. If its todo has come to wait for anything, that is a person."""
     work, subject = goal.find_work(entry.turn.todo_id), entry.turn.subject
     if (work and work.waits_for) or any(gate.blocks == subject for gate in goal.gates):
         return "person"

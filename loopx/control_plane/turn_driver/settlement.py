@@ -132,7 +132,7 @@ def _note_baseline(change: Change, chore: Turn, outcome: Outcome) -> None:
 
 
 def _after_landing(change: Change, chore: Turn, outcome: Outcome) -> Obstacle | None:
-    """A landing that failed goes back to the merge queue or a host, once for each base commit."""
+    """Complete a goal that landed, or send it back to the queue, once for each base commit."""
     goal = change.goal
     if outcome.accepted:
         note_landed(change, outcome.tip, outcome.summary)

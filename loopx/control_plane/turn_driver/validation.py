@@ -8,7 +8,7 @@ from loopx.control_plane.turn_driver.chores import prove_in_checkout
 from loopx.control_plane.turn_driver.execution import Execution
 from loopx.control_plane.turn_driver.transaction import _result_kind
 from loopx.model.host import HostResult, HostStatus
-from loopx.model.text import one_line
+from loopx.model.text import listed, one_line
 from loopx.model.turn import Check
 from loopx.model.turn import LoopXTurnResultKind as Kind
 
@@ -20,10 +20,10 @@ def validate(run: Execution, result: HostResult) -> None:
     edits, spec = run.edits, run.spec
     if edits.protected:
         _refuse(
-            run, f"protected files were changed, and have been restored: {_some(edits.protected)}"
+            run, f"protected files were changed, and have been restored: {listed(edits.protected)}"
         )
     if edits.unresolved:
-        _refuse(run, f"a merge was left with conflict markers in: {_some(edits.unresolved)}")
+        _refuse(run, f"a merge was left with conflict markers in: {listed(edits.unresolved)}")
     if edits.needs_setup and spec.setup is not None:  # The host removed what it had made.
         if not (setup := run.ports.check("setup", spec.setup, run.workspace)).passed:
             _refuse_for(run, setup)
@@ -52,7 +52,7 @@ def validate(run: Execution, result: HostResult) -> None:
 
 
 def _validate_objective(run: Execution, result: HostResult, moved: bool) -> None:
-    """A turn with no todo has `accept` as its proof, once it has no more work to propose."""
+    """Judge a turn with no todo. `accept` is its proof, once it has no more work to propose."""
     done, spec = result.status is HostStatus.DONE, run.spec
     if spec.metric is not None and not (moved or run.carries_edits):
         _refuse(run, "the host changed nothing, so the metric cannot have improved")
@@ -65,7 +65,7 @@ def _validate_objective(run: Execution, result: HostResult, moved: bool) -> None
 
 
 def _try_accept(run: Execution, moved: bool) -> None:
-    """With no edits the tip itself is tried, or a host could claim for ever what a clone lacks."""
+    """Run `accept`: on the tip if nothing changed, or a host could claim what a clone lacks."""
     if run.opening.tip and run.goal.accepts_in_checkout and not (moved or run.carries_edits):
         check, detail = prove_in_checkout(run)
     else:
@@ -93,7 +93,3 @@ def _refuse(run: Execution, why: str, detail: str = "") -> NoReturn:
         detail=detail or why,
         unchecked=False,
     )
-
-
-def _some(paths: tuple[str, ...]) -> str:
-    return ", ".join(paths[:20])

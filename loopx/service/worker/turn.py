@@ -129,10 +129,9 @@ class TurnPorts(Checker):
             "",
             turn.todo_id,
             turn.stall_step,
-            (),
-            turn.uses_fallback,
-            turn.reviews,
-            turn.slot,
+            uses_fallback=turn.uses_fallback,
+            reviews=turn.reviews,
+            slot=turn.slot,
         )
         request = build_request(
             goal,
