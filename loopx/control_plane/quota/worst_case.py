@@ -32,7 +32,7 @@ def worst_case(submission: Submission) -> dict[str, Any]:
     if quota.replies:
         text += f": {format_usd(min(bounds))} of work, and {replies} of {format_usd(reply)}"
         text += " if people send messages"
-    is_metered = spec.host.meter and (spec.review is None or spec.review.host.meter)
+    is_metered = spec.host.meter  # Then its reviewer is too.
     if not is_metered:
         text += (
             ", plus overshoot, which has no bound: a turn is stopped only after its host reports "
