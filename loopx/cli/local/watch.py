@@ -17,6 +17,8 @@ from loopx.client import Client
 from loopx.errors import BadInput, LoopXError, NotFound, Unavailable
 from loopx.model.action import Action
 from loopx.model.text import one_line
+from loopx.service.forge import news
+from loopx.state.ledger import Ledger
 from loopx.state.store import Store
 
 _POLL_SECONDS = 0.1
@@ -38,11 +40,13 @@ class Watch:
     ) -> None:
         self._client, self._children, self._worker = client, children, worker
         self._signals, self._seen = signals, seen
+        self._ledger = Ledger(Store(client.settings))
         self._has_joined = False
         self._provider_failed_at: float | None = None
 
     def retry_marked_goals(self) -> None:
-        """Clear health marks and vetoes, since their causes may have been mended."""
+        """Clear health marks and vetoes, and reread pull requests: each may have changed."""
+        news.look_again(self._ledger, list(self._seen))
         for row in self._client.summaries(self._seen, brief=True):
             if any(blocker["cause"] in ("health", "provider") for blocker in row["blockers"]):
                 with suppress(BadInput):  # It has ended meanwhile.
@@ -89,7 +93,7 @@ class Watch:
             if time.monotonic() > give_up_at or not self._pause():
                 from loopx.service.notices.delivery import unsent  # Slow to import.
 
-                titles = one_line("; ".join(unsent(Store(self._client.settings))), 300)
+                titles = one_line("; ".join(unsent(self._ledger.store)), 300)
                 notices = wording.count(left, "notice")
                 progress.note(f"{notices} not sent yet, for the next worker to send: {titles}")
                 return
@@ -114,7 +118,7 @@ class Watch:
             return True
         if not self._has_joined or patient or self._may_be_a_blip(rows):
             return False
-        return all_stuck(self._client, rows)
+        return all_stuck(self._client, rows) and news.is_all_heard(self._ledger, self._seen)
 
     def _may_be_a_blip(self, rows: list[Document]) -> bool:
         """Whether a quota provider has only just begun to fail, which should end no run."""

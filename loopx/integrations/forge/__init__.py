@@ -27,12 +27,13 @@ def site_of(settings: Settings) -> str:
 def repository_of(remote: str, site: str) -> str:
     """The `owner/name` in a git remote's address, which must not be on another site.
 
-    A path, or a host with no dot (an alias in the SSH configuration), is taken on trust.
+    A path, or an SSH host with no dot (an alias in its configuration), is taken on trust.
     """
     short = re.fullmatch(r"(?:[^@/]+@)?([^:/]+):(?!//)(.*)", remote)
     parts = urlsplit(f"ssh://{short[1]}/{short[2]}" if short else remote)
     host, ours = parts.hostname or "", urlsplit(site).hostname or ""
-    if "." in host and host not in (ours, f"ssh.{ours}", f"www.{ours}"):
+    is_alias = "." not in host and not (parts.scheme.startswith("http") and site == SITE)
+    if not is_alias and host not in (ours, f"ssh.{ours}", f"www.{ours}"):
         fix = "Set LOOPX_FORGE and LOOPX_FORGE_URL to the site that has it"
         raise ForgeError(f"the repository is on {host}, and the forge is {site}", fix)
     found = re.search(r"/(\w[\w.-]*/(?!\.\.?/?$)[\w.-]+?)(?:\.git)?/?$", parts.path, re.ASCII)

@@ -11,7 +11,7 @@ from urllib.parse import quote
 
 from msgspec import Struct
 
-from loopx.integrations.forge.api import Api, ForgeError
+from loopx.integrations.forge.api import PERMISSIONS, Api, ForgeError
 
 T = TypeVar("T")
 P = TypeVar("P")
@@ -135,9 +135,10 @@ class Forge(ABC):
                 raise
         return ""
 
-    def can_push(self) -> bool:
-        """False only if the forge says so: it does not for every kind of token."""
-        return self.api.get(self.path, Repository).permissions.get("push", True)
+    def check_access(self) -> None:
+        """Raise if the repository is hidden or read-only. Not every kind of token is told which."""
+        if not self.api.get(self.path, Repository).permissions.get("push", True):
+            raise ForgeError(f"the token cannot write to {self.repository}", PERMISSIONS)
 
     def labelled_issues(self, label: str) -> list[Issue]:
         """The open ones, as of this poll. Gitea lists every issue for a label that it lacks."""
@@ -152,7 +153,7 @@ class Forge(ABC):
         except ForgeError as error:
             if error.status not in (404, 410):
                 raise
-        self.can_push()  # Raises if it is the whole repository that is hidden.
+        self.check_access()  # It may be the whole repository that is hidden.
         return None
 
     def text_when_labelled(self, issue: Issue, labelling: Labelling) -> str | None:

@@ -139,6 +139,13 @@ class Gitea(Forge):
         return [pull for pull in pulls if pull.is_from(branch)]
 
     def reviews(self, number: int) -> list[Review]:
+        """Gitea also marks a verdict as dismissed when its author gives another. That one stays."""
+        reviews = self._list(f"/pulls/{number}/reviews", _Review)
+        standing = {
+            each.author: each.id
+            for each in reviews
+            if each.state == "REQUEST_CHANGES" and not each.dismissed
+        }
         return [
             Review(
                 each.id,
@@ -148,8 +155,9 @@ class Gitea(Forge):
                 approves=each.state == "APPROVED",
                 comments=self._line_comments(number, each),
             )
-            for each in self._list(f"/pulls/{number}/reviews", _Review)
-            if each.state not in ("PENDING", "REQUEST_REVIEW") and not each.dismissed
+            for each in reviews
+            if each.state not in ("PENDING", "REQUEST_REVIEW")
+            and (not each.dismissed or each.id < standing.get(each.author, 0))
         ]
 
     def failed_checks(self, commit: str) -> list[FailedCheck]:

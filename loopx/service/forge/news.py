@@ -1,10 +1,17 @@
-"""Which goals and triggers a webhook concerns. They then poll at once, and believe only that."""
+"""Makes goals and triggers poll the forge at once: for a webhook, or for `loopx run`.
+
+They believe only that poll, and nothing that a webhook says.
+"""
+
+from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
 
+from loopx.model.pull_request import PullState
 from loopx.service.forge import shared
 from loopx.state import triggers
 from loopx.state.alarms import forge_alarm, trigger_alarm
+from loopx.state.ledger import Ledger
 from loopx.state.store import Store
 
 
@@ -29,7 +36,7 @@ class Event(Struct):
 
 
 def announce(store: Store, event: Event) -> int:
-    """Returns how many alarms it rang."""
+    """Ring the alarms of those whom a webhook concerns, and count them."""
     if event.repository is None:
         return 0
     repository = event.repository.full_name.lower()
@@ -50,3 +57,28 @@ def announce(store: Store, event: Event) -> int:
     rung = concerned or (list(watches) if event.ref else [])
     shared.announce(store, [repository, *concerned], rung)
     return len(rung)
+
+
+def look_again(ledger: Ledger, goal_ids: Sequence[str]) -> None:
+    """Have these goals read their pull requests afresh, even after a failure."""
+    for snapshot in ledger.read_many(goal_ids):
+        if snapshot.goal and (pull := snapshot.goal.state.pull_request):
+            alarm = forge_alarm(snapshot.goal_id)
+            shared.announce(ledger.store, [pull.repository, alarm], [alarm])
+
+
+def is_all_heard(ledger: Ledger, events: Mapping[str, int]) -> bool:
+    """Whether no goal is owed a visit to the forge, or has more than its number of `events`."""
+    for snapshot in ledger.read_many(list(events)):
+        goal = snapshot.goal
+        if goal is None or (pull := goal.state.pull_request) is None:
+            continue
+        if goal.tally.events > events[goal.id]:
+            return False
+        if goal.state.status.has_ended or pull.state is PullState.MERGED:
+            continue
+        watch = shared.read_watch(ledger.store, goal.id)
+        has_news = shared.news_at(ledger.store, forge_alarm(goal.id)) >= watch.visited_at
+        if has_news or watch.told != goal.forge_news_at:
+            return False
+    return True

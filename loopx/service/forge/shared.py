@@ -20,6 +20,9 @@ class Watch(Struct, omit_defaults=True):
     repository: str = ""
     subjects: tuple[str, ...] = ()
     """The numbers, commits and branches whose webhooks concern the goal."""
+    visited_at: Millis = 0
+    told: Millis | None = None
+    """The goal's `forge_news_at`, as that visit found it."""
     stamp: str = ""
     """The pull request's time of change and head, when it was last read in full."""
     changed_at: Millis = 0

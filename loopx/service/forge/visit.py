@@ -33,6 +33,7 @@ from loopx.state.snapshot import Snapshot
 from loopx.state.store import Batch
 
 LAST_COMMENT_ATTEMPTS = 10
+_MEND_GIT = "See that git can fetch from and push to origin, and that the token may write contents"
 
 
 def visit(runtime: Runtime, goal_id: str, tried: Sequence[str] = ()) -> str:
@@ -76,24 +77,31 @@ class Visit:
 
     def run(self) -> Millis | None:
         """Returns when to come again, or None if there is nothing more to do there."""
-        setback = self._pull.setback
         if self._is_over:
             return None
-        if setback is not None and setback.retry_at > self._began_at:
-            return setback.retry_at
-        try:
+        watch, setback, told = self._watch, self._pull.setback, self._goal.forge_news_at
+        has_news = self._news_at >= watch.visited_at
+        if setback is None or setback.retry_at <= self._began_at or has_news:
             try:
-                self._steps()
-                if setback is not None:
-                    self._change(pull_request.recovered, even_if_ended=True)
-            except (ForgeError, WorkspaceError) as error:
-                self._fail(error)
-        except (_Outdated, LeaseLost):
-            return 0
+                self._attempt()
+            except (_Outdated, LeaseLost):
+                return 0
         pull = self._pull
-        self._watch.subjects = (str(pull.issue), str(pull.number), pull.pushed, self._branch_name)
-        shared.write_watch(self._store, self._goal.id, self._watch)
+        watch.visited_at, watch.told = self._began_at, told
+        watch.subjects = (str(pull.issue), str(pull.number), pull.pushed, self._branch_name)
+        shared.write_watch(self._store, self._goal.id, watch)
         return pull.setback.retry_at if pull.setback else shared.next_poll(self._store)
+
+    def _attempt(self) -> None:
+        try:
+            self._steps()
+        except ForgeError as error:
+            self._fail(error)
+        except WorkspaceError as error:
+            self._fail(self._diagnosed(error))
+        else:
+            if self._pull.setback is not None:
+                self._change(pull_request.recovered, even_if_ended=True)
 
     def _steps(self) -> None:
         self._comment()
@@ -271,10 +279,21 @@ class Visit:
             stop = decide(*explain.plans(self._ledger, [self._snapshot]))
         return wording.owed_comments(self._goal, stop)
 
-    def _fail(self, error: ForgeError | WorkspaceError) -> None:
-        if not isinstance(error, ForgeError):
-            fix = "If the branch is protected, let the token push to loopx/*"
-            error = ForgeError(one_line(str(error), 600), fix)
+    def _diagnosed(self, error: WorkspaceError) -> ForgeError:
+        """Find why git failed. The API tells an outage from a bad token better than git does."""
+        try:
+            self._forge.check_access()
+        except ForgeError as cause:
+            return cause
+        problem = one_line(str(error), 600)
+        if "rejected" in problem:
+            return ForgeError(problem, "If the branch is protected, let the token push to loopx/*")
+        # The forge may have come back just now, so only a second failure needs a person.
+        last = self._pull.setback
+        is_first = last is None or last.obstacle.fix != _MEND_GIT
+        return ForgeError(problem, _MEND_GIT, passing=is_first)
+
+    def _fail(self, error: ForgeError) -> None:
         obstacle, passing = Obstacle(error.problem, error.fix), error.passing
         poll, last = self._settings.forge_poll, self._pull.setback
         wait = doubling(min(poll, 5 * SECOND), last.streak + 1 if last else 1, most=5 * poll)

@@ -34,8 +34,9 @@ from loopx.state.snapshot import Snapshot
 from loopx.state.store import Conflict
 
 EDITED = (
-    "LoopX has not started on this. The issue has changed since it was labelled, and the forge "
-    "does not show what it said then. If it is right as it is, remove the label and add it again."
+    "LoopX has not started on this. The issue was updated after it was labelled, and the forge "
+    "does not show whether its text changed. If the text is right, remove the label and add it "
+    "again, as your last change."
 )
 
 
@@ -170,6 +171,9 @@ class Firing:
         label, goal_id = template.trigger.label or "", f"{template.id}-{number}"
         handled = replace(self.trigger, issues={**self.trigger.issues, number: STARTED})
         if self._exists(goal_id):
+            if (status := self._ledger.status(goal_id)) is not None and status.has_ended:
+                again = f"loopx goal remove {goal_id} && loopx trigger run {self._id}"
+                handled.skipped = f"issue {number} has had its goal. To start again: {again}"
             return self._save(handled)
         # The text is read first, so that any edit in it shows in the history.
         issue, labelling = forge.issue(number), forge.labelling(number, label)

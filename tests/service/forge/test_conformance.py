@@ -69,7 +69,8 @@ def test_it_knows_who_labelled_an_issue_and_never_takes_a_later_edit(site, forge
 def test_write_access_is_told_from_any_other(forge):
     people = ("owner", "writer", "stranger", "nobody", "")
     assert [login for login in people if forge.can_write(login)] == ["owner", "writer"]
-    assert (forge.user(), forge.can_push()) == ("bot", True)
+    assert forge.user() == "bot"
+    forge.check_access()
 
 
 def test_a_comment_is_posted_once_however_many_came_before(site, forge, many):
@@ -107,6 +108,9 @@ def test_a_pull_request_is_opened_found_reviewed_and_merged(site, forge, clone):
     assert (refusal.author, refusal.text, refusal.asks_for_changes) == ("writer", "No", True)
     assert [(c.path, c.line, c.text) for c in refusal.comments] == [("app.txt", 2, "Not two")]
     assert (approval.approves, approval.asks_for_changes) == (True, False)
+
+    site.review(number, "writer", "changes", "And this")
+    assert [each.text for each in forge.reviews(number)] == ["No", "Yes", "And this"]
 
     site.merge(number)
     merged = forge.pull(number)

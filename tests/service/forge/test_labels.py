@@ -75,6 +75,22 @@ def test_a_stop_is_told_once_and_withdrawing_the_issue_cancels_its_goal(
     assert ("loopx gate approve fix-1 go" in stop, "@owner" in stop) == (True, False)
 
 
+def test_labelling_again_says_how_to_start_again(site, worker, submit):
+    number = labelled(site)
+    submit(trigger=LABEL, quota={"compute": 0})
+    worker.run_until(lambda: worker.goal("fix-1"))
+    site.unlabel(number)
+    worker.run_until_ended("fix-1")
+    worker.poll()
+    site.label(number, "writer")
+
+    note = worker.run_until(lambda: worker.client.triggers()[0]["skipped"])
+
+    assert note.endswith("loopx goal remove fix-1 && loopx trigger run fix")
+    worker.client.remove("fix-1")
+    assert worker.client.run_trigger("fix")["started"] == ["fix-1"]
+
+
 def test_a_pruned_goal_is_not_submitted_again(site, worker, submit):
     number = labelled(site)
     submit(trigger=LABEL, land="branch")

@@ -189,6 +189,17 @@ def test_a_protected_branch_is_a_blocker_and_retry_tries_at_once(site, settings,
     assert len(site.pulls()) == 1
 
 
+def test_doctor_sends_no_token_to_a_site_that_has_none_of_the_repositories(
+    site, worker, submit, clone
+):
+    clone.git("remote", "set-url", "origin", "https://git.example.invalid/team/app")
+    submit()
+
+    ((status, _, fix),) = findings(worker.ledger)
+
+    assert (status, "LOOPX_FORGE_URL" in fix, site.requests) == ("problem", True, [])
+
+
 def test_doctor_says_nothing_of_a_forge_that_is_not_in_use(settings):
     assert list(findings(Ledger(Store(settings)))) == []
 

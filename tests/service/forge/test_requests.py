@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from loopx.integrations.forge import repository_of
 from loopx.integrations.forge.api import ForgeError
-from loopx.integrations.forge.github import api_root
+from loopx.integrations.forge.github import SITE, api_root
 from loopx.model.units import HOUR, MINUTE, SECOND
 from loopx.service.forge.site import connect
 from loopx.state.store import Store
@@ -157,6 +157,11 @@ def test_a_remote_that_is_not_a_repository_on_the_site_is_refused(remote):
     with pytest.raises(ForgeError) as raised:
         repository_of(remote, "https://git.example.com")
     assert "secret" not in str(raised.value)
+
+
+def test_a_local_forge_is_not_taken_for_github_when_its_settings_are_missing():
+    with pytest.raises(ForgeError, match="Set LOOPX_FORGE and LOOPX_FORGE_URL"):
+        repository_of("http://localhost:3000/team/app.git", SITE)
 
 
 def test_each_kind_of_github_has_its_api_where_its_docs_say():
