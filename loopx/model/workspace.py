@@ -202,8 +202,11 @@ class Workspace(Protocol):
     def review(self) -> Edits:
         """See what the host changed, and restore the protected files."""
 
-    def drop_later_edits(self) -> tuple[str, ...]:
-        """Undo what a check wrote. Returns the protected paths that it touched."""
+    def begin_check(self) -> None:
+        """Undo what earlier checks wrote, where that can be done."""
+
+    def end_check(self) -> tuple[str, ...]:
+        """Restore the protected paths that a check touched, and name them."""
 
     def seal(self, message: str, trailers: Mapping[str, str] = {}) -> Sealed | None:
         """Commit the reviewed edits without moving the branch. None: there is nothing to commit.

@@ -100,8 +100,12 @@ def environment_of(name: str) -> str:
     return next((name.removesuffix(mark) for mark in marks), "")
 
 
-def is_folder(path: Path) -> bool:
-    return os.path.isdir(path) and not os.path.islink(path)
+def is_folder(path: Path | str) -> bool:
+    """Whether this is a real folder, and not a link to one."""
+    try:
+        return stat.S_ISDIR(os.lstat(path).st_mode)
+    except OSError:
+        return False
 
 
 def sample(root: Path, name: str, count: int) -> list[str]:
@@ -114,15 +118,17 @@ def sample(root: Path, name: str, count: int) -> list[str]:
 
 def is_direct(root: Path, name: str) -> bool:
     """Whether real folders lead to `root/name`, with no link on the way."""
-    return all(is_folder(root / folder) for folder in folders_of(name))
+    return all(is_folder(f"{root}/{folder[:-1]}") for folder in folders_of(name))
 
 
 def read(root: Path, name: str) -> bytes:
     """Read a plain file under `root`. Empty if it is missing, or is reached through a link."""
+    path = f"{root}/{name}"
     with suppress(OSError):
-        is_plain = stat.S_ISREG((root / name).lstat().st_mode)
+        is_plain = stat.S_ISREG(os.lstat(path).st_mode)
         if is_plain and is_direct(root, name) and ".." not in name.split("/"):
-            return (root / name).read_bytes()
+            with open(path, "rb", buffering=0) as file:
+                return file.readall()
     return b""
 
 
@@ -170,9 +176,10 @@ def make_folders(root: Path, name: str, clear: Callable[[Path], None] = remove) 
     folder = root
     for part in Path(name).parts:
         folder /= part
-        if os.path.lexists(folder) and not is_folder(folder):
-            clear(folder)
-        folder.mkdir(exist_ok=True)
+        if not is_folder(folder):
+            if os.path.lexists(folder):
+                clear(folder)
+            folder.mkdir(exist_ok=True)
         if not os.access(folder, os.R_OK | os.W_OK | os.X_OK):
             folder.chmod(folder.stat().st_mode | stat.S_IRWXU)
 

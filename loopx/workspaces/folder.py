@@ -90,12 +90,12 @@ class FolderWorkspace:
         self._protection.mark()
         return Edits(changed, protected)
 
+    def begin_check(self) -> None:
+        """Whatever a check has written stays, except in protected files."""
+
     @files.plain_errors()
-    def drop_later_edits(self) -> tuple[str, ...]:
-        """Restore the protected files. Whatever else a check has written stays."""
-        touched = self._protection.undo_check()
-        self._protection.mark()
-        return touched
+    def end_check(self) -> tuple[str, ...]:
+        return self._protection.undo_check()
 
     def seal(self, message: str, trailers: Mapping[str, str] = {}) -> Sealed | None:
         self.close()

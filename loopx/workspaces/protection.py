@@ -129,6 +129,7 @@ class Protection:
         """
         touched = [name for name, stamp in self._marks.items() if self._stamp(name) != stamp]
         self.restore()
+        self.mark()
         return tuple(sorted(map(files.as_text, touched)))
 
     def covers(self, from_top: str, *, is_new: bool) -> bool:

@@ -64,9 +64,9 @@ def test_a_check_that_rewrites_a_protected_file_is_caught_even_if_it_puts_it_bac
         workspace.path,
         "cp -p tests/t.py ../t; echo x | tee tests/u.py >tests/t.py; cp -p ../t tests/t.py",
     )
-    assert workspace.drop_later_edits() == ("tests/t.py", "tests/u.py")
+    assert workspace.end_check() == ("tests/t.py", "tests/u.py")
     sh(workspace.path, "grep u tests/u.py; touch tests/report.xml")
-    assert workspace.drop_later_edits() == ()
+    assert workspace.end_check() == ()
 
 
 @pytest.mark.parametrize(
@@ -87,5 +87,5 @@ def test_protected_files_change_only_as_a_merge_of_the_base_changes_them(project
     workspace = project.opened(host, **goal)
 
     assert workspace.review().protected == caught
-    assert workspace.drop_later_edits() == ()
+    assert workspace.end_check() == ()
     assert sh(workspace.path, "cat tests/t.py") == ("strict" if "main" in host else "t")

@@ -36,8 +36,9 @@ def run_checks(checks: Checks, named: Named, workspace: Workspace) -> list[Check
     for name, command in dict.fromkeys(named):
         if command is None:
             continue
+        workspace.begin_check()
         check = checks.check(name, command, workspace)
-        if touched := workspace.drop_later_edits():
+        if touched := workspace.end_check():
             check = _failed(check, f"It changed protected files: {', '.join(touched[:20])}")
         elif name == METRIC and check.passed and score_in(check.output) is None:
             check = _failed(check, "It printed no number")

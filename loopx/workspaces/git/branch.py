@@ -150,7 +150,7 @@ class GitBranch(Repository):
     def keep_here(self, name: str, commit: str) -> str:
         """As `keep`, but the ref is never pushed."""
         ref = f"{self.kept_refs}/{name}"
-        self.git("update-ref", ref, commit)
+        self._brief("update-ref", ref, commit)
         return ref
 
     def release(self, commit: str) -> None:
@@ -237,7 +237,7 @@ class GitBranch(Repository):
         )
 
     def _list(self, *patterns: str) -> dict[str, str]:
-        listing = self.git("for-each-ref", "--format=%(refname) %(objectname)", *patterns)
+        listing = self._brief("for-each-ref", "--format=%(refname) %(objectname)", *patterns)
         return {
             ref: name
             for ref, _, name in (line.partition(" ") for line in listing.split("\n") if line)
@@ -246,7 +246,7 @@ class GitBranch(Repository):
     def _delete(self, refs: Iterable[str]) -> None:
         if lines := "".join(f"delete {ref}\n" for ref in dict.fromkeys(refs)):
             with suppress(GitRefused):  # A leftover ref does no harm.
-                self.git("update-ref", "--stdin", stdin=os.fsencode(lines))
+                self._brief("update-ref", "--stdin", stdin=os.fsencode(lines))
 
     def _push_branch(self, branch: str, commit: str, expected: str) -> bool:
         self.require(commit)
@@ -264,7 +264,7 @@ class GitBranch(Repository):
         # LFS uploads from a hook, and LoopX runs none.
         if any((self.git_dir / "lfs/objects").glob("*/*/*")):
             git.configured([("lfs.locksverify", "false")])("lfs", "push", "origin", commit)
-        git("push", "--quiet", "--recurse-submodules=no", force, "origin", f"{commit}:{ref}")
+        git("push", "--quiet", "--recurse-submodules=no", force, "--", "origin", f"{commit}:{ref}")
 
 
 class LocalBranch(GitBranch):

@@ -2,14 +2,15 @@
 
 import os
 import re
+import subprocess
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from loopx.errors import LeaseLost, WorkspaceError
-from loopx.model.process import Ending, Runner
+from loopx.model.process import Ending, Finished, Runner
 from loopx.model.text import printable, tail
-from loopx.model.units import MINUTE, Millis, format_duration
+from loopx.model.units import MINUTE, SECOND, Millis, format_duration
 
 Config = list[tuple[str, str]]
 """Git's settings, in order. A key can repeat."""
@@ -35,6 +36,18 @@ _REPOSITORY_VARIABLE = re.compile(
 )
 
 
+def git_environment() -> dict[str, str]:
+    """Return the worker's environment, less the fleet's own variables, which hold secrets."""
+    inherited = without_repository_variables(os.environ).items()
+    kept = {name: value for name, value in inherited if not name.startswith(("LOOPX_", "CELERY_"))}
+    return kept | _NO_PROMPTS
+
+
+def without_repository_variables(env: Mapping[str, str]) -> dict[str, str]:
+    """Drop what would point git at another repository, as when LoopX is started by a hook."""
+    return {name: value for name, value in env.items() if not _REPOSITORY_VARIABLE.fullmatch(name)}
+
+
 class GitRefused(WorkspaceError):
     """Git ran to its end and reported a failure."""
 
@@ -52,6 +65,10 @@ class Git:
     strict: bool = False
     """Whether a warning is a failure."""
     timeout: Millis = 15 * MINUTE
+    supervised: bool = True
+    """Supervision takes longer than a brief command does. One may do without it if it starts no
+    program, and does no harm should it outlive the lease."""
+    inherited: Mapping[str, str] = field(default_factory=git_environment, repr=False)
 
     def using(self, **variables: str | Path) -> "Git":
         added = {name: str(value) for name, value in variables.items()}
@@ -72,16 +89,19 @@ class Git:
             if limit is None or len(output) < limit:
                 output.extend(data)
 
-        finished = self.runner.run(
-            ("git", *arguments),
-            cwd=self.cwd,
-            env=self._environment(),
-            timeout=self.timeout,
-            stdin=stdin,
-            on_stdout=collect,
-            on_stderr=errors.extend,
-            stoppable=False,
-        )
+        if not self.supervised:
+            finished = self._run_unsupervised(arguments, stdin, output, errors)
+        else:
+            finished = self.runner.run(
+                ("git", *arguments),
+                cwd=self.cwd,
+                env=self._environment(),
+                timeout=self.timeout,
+                stdin=stdin,
+                on_stdout=collect,
+                on_stderr=errors.extend,
+                stoppable=False,
+            )
         if finished.ok and not (self.strict and errors):
             return bytes(output)
         self.runner.ensure_leased()
@@ -114,8 +134,29 @@ class Git:
         entries = (entry.partition("\n") for entry in self.names("config", *options, "--list"))
         return [(key, value if has_value else "true") for key, has_value, value in entries]
 
+    def _run_unsupervised(
+        self, arguments: tuple[str, ...], stdin: bytes, output: bytearray, errors: bytearray
+    ) -> Finished:
+        try:
+            done = subprocess.run(
+                ("git", *arguments),
+                cwd=self.cwd,
+                env=self._environment(),
+                timeout=self.timeout / SECOND,
+                input=stdin,
+                capture_output=True,
+                start_new_session=True,
+            )
+        except subprocess.TimeoutExpired:
+            return Finished(Ending.TIMED_OUT)
+        except (OSError, ValueError) as error:
+            return Finished(Ending.NOT_STARTED, output=str(error))
+        output += done.stdout
+        errors += done.stderr
+        return Finished(Ending.EXITED, done.returncode)
+
     def _environment(self) -> dict[str, str]:
-        env = git_environment() | dict(self.variables)
+        env = {**self.inherited, **self.variables}
         first = int(env.get("GIT_CONFIG_COUNT") or 0)
         for number, (key, value) in enumerate(self.settings, first):
             env[f"GIT_CONFIG_KEY_{number}"], env[f"GIT_CONFIG_VALUE_{number}"] = key, value
@@ -126,18 +167,6 @@ class Git:
 def name_list(names: Iterable[str]) -> bytes:
     """Encode standard input for `-z --stdin`."""
     return b"".join(os.fsencode(name) + b"\0" for name in names)
-
-
-def git_environment() -> dict[str, str]:
-    """Return the worker's environment, less the fleet's own variables, which hold secrets."""
-    inherited = without_repository_variables(os.environ).items()
-    kept = {name: value for name, value in inherited if not name.startswith(("LOOPX_", "CELERY_"))}
-    return kept | _NO_PROMPTS
-
-
-def without_repository_variables(env: Mapping[str, str]) -> dict[str, str]:
-    """Drop what would point git at another repository, as when LoopX is started by a hook."""
-    return {name: value for name, value in env.items() if not _REPOSITORY_VARIABLE.fullmatch(name)}
 
 
 def without_credentials(text: str) -> str:

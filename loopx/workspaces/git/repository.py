@@ -4,6 +4,7 @@ import os
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -62,8 +63,12 @@ class Repository(ABC):
         """Fetch any of these commits that another machine made, or fail."""
 
     @cached_property
+    def _brief(self) -> Git:
+        return replace(self.git, supervised=False)
+
+    @cached_property
     def config(self) -> Config:
-        return self.git.read_config()
+        return self._brief.read_config()
 
     def resolve(self, name: str) -> str | None:
         return self.git.attempt("rev-parse", "--verify", "--end-of-options", f"{name}^{{commit}}")
@@ -217,7 +222,7 @@ class Repository(ABC):
             for part, default in (("name", "LoopX"), ("email", "loopx@localhost"))
             if not config.get(f"user.{part}")
         }
-        return self.git.using(**{name: os.getenv(name) or missing[name] for name in missing})
+        return self._brief.using(**{name: os.getenv(name) or missing[name] for name in missing})
 
 
 def commit_message(text: str, lines: Iterable[str], trailers: Mapping[str, str]) -> str:

@@ -46,6 +46,8 @@ class GitWorkspace:
         self._private = PrivateRepository(location.room / "git", location.top)
         self._protection = Protection(location, spec, turn_key, self._runner)
         self._is_open = False
+        self._has_droppings = False
+        """Whether a check has run since the files were last reset."""
         self._not_setups: set[str] = set()
         """The ignored files that hosts have left, when `setup` is about to run again."""
         self._uncommitted: tuple[str, ...] | None = None
@@ -165,12 +167,16 @@ class GitWorkspace:
         )
 
     @files.plain_errors()
-    def drop_later_edits(self) -> tuple[str, ...]:
-        progress = self._opened()
+    def begin_check(self) -> None:
+        self._undo_checks()
+
+    @files.plain_errors()
+    def end_check(self) -> tuple[str, ...]:
         self._make_path()
-        touched = self._protection.undo_check()
-        self._reset(progress.reviewed or progress.found)
-        self._protection.mark()
+        touched, self._has_droppings = self._protection.undo_check(), True
+        # Looking at every file is slow, so once the edits are stored it waits for the next reader.
+        if not self._opened().reviewed:
+            self._undo_checks()
         return touched
 
     @files.plain_errors()
@@ -246,6 +252,7 @@ class GitWorkspace:
     def uncommitted(self) -> tuple[str, ...]:
         if self._uncommitted is not None or not self._worktree.exists():
             return self._uncommitted or ()
+        self._undo_checks()
         top, copied = self._location.top, set(map(os.fsdecode, self._progress.copied))
         names = [
             name
@@ -455,8 +462,14 @@ class GitWorkspace:
             git("update-index", "-z", "--index-info", stdin=name_list((*gone, *start.stages)))
         return index
 
+    def _undo_checks(self) -> None:
+        if self._has_droppings:
+            self._reset(self._progress.reviewed or self._progress.found)
+            self._protection.mark()
+
     def _reset(self, tree: str) -> None:
         progress, worktree = self._progress, self._worktree
+        self._has_droppings = False
         worktree.unlock()
         submodules.undo_edits(worktree, self._private, self._protection.displaced)
         if worktree.reset(tree, progress.never_committed) and not submodules.follow_index(

@@ -11,11 +11,13 @@ def test_each_check_sees_the_tree_that_will_be_committed(project):
     workspace = project.opened("echo 2 >src/app.py; touch work")
     workspace.review()
     sh(workspace.path, "echo 3 >src/app.py; rm work; mkdir a; echo b >a/.gitignore; touch a/b")
-    workspace.drop_later_edits()
+    workspace.end_check()
+    workspace.begin_check()
     assert sh(workspace.path, "git status -s; cat src/app.py") == "M src/app.py\n?? work\n2"
 
     sh(workspace.path, "mv tests ../moved; ln -s ../moved tests")
-    workspace.drop_later_edits()
+    workspace.end_check()
+    workspace.begin_check()
     sh(workspace.path, "test ! -L tests; ls tests/t.py ../moved/t.py")
 
 
@@ -70,7 +72,7 @@ def test_a_checkout_needs_no_workspace_and_makes_no_branch(project):
     with workspace.checkout(workspace.branch.base_tip()) as fresh:
         sh(fresh.path, "ls .env; touch made")
         fresh.finish_setup()
-        fresh.drop_later_edits()
+        fresh.end_check()
         sh(fresh.path, "ls made")
 
     assert (fresh.path.exists(), workspace.branch.tip()) == (False, None)

@@ -1,12 +1,9 @@
 """A host may do anything with git, and only its files and merges count."""
 
 import pytest
-from msgspec import msgpack
 
 from loopx.errors import WorkspaceError
 from loopx.model.spec import GoalSpec, SandboxSpec
-from loopx.model.text import digest
-from loopx.model.workspace import Sealed
 from loopx.process.runner import LeasedRunner
 from loopx.workspaces.factory import clear_folder
 from loopx.workspaces.location import locate
@@ -226,7 +223,8 @@ def test_loopx_runs_nothing_that_a_host_wrote(project):
     workspace = project.opened(host, **goal)
 
     assert "submodule" in workspace.review().protected[0]
-    workspace.drop_later_edits()
+    workspace.end_check()
+    workspace.begin_check()
     project.opened(held=workspace.hold(), **goal).set_aside()
     assert not ran.exists()
 
@@ -251,75 +249,11 @@ def test_loopx_follows_no_link_that_a_host_made(project, place):
     assert not ref or "private" not in project.sh(f"git show {ref}")
 
 
-def linked_worktree(project, phase="idle"):
-    """The files that release 2512737 kept for a goal that has held edits and a submodule."""
-    project.sh(
-        f"git clone -q . ../lib; {SUBMODULE} add ../lib; git commit -qm Lib; git branch loopx/g"
-    )
-    own = project.root / "a/g"
-    project.sh(f"git worktree add -qd {own}/work")
-    held = sh(
-        own / "work",
-        f"{SUBMODULE} update --init; touch draft; git add draft; touch made;"
-        f'cp "$(git rev-parse --git-path index)" ../index;'
-        "git commit-tree -m H -p @ $(git write-tree)",
-    )
-    project.sh(f"git update-ref refs/loopx/g/held/{held[:12]} {held}")
-    tip, found = project.sh(f"git rev-parse main {held}^{{tree}}").split()
-    progress = {
-        "source": digest(str(project.repo)),
-        "phase": phase,
-        "turn_key": "0-old",
-        "tip": tip,
-    }
-    progress |= {"found": found, "setup": digest(repr("make")), "made": [b"made"]}
-    (own / "progress").write_bytes(msgpack.encode(progress))
-    (own / "admin").write_bytes(msgpack.encode(b"work"))
-    return held
-
-
-def test_a_linked_worktree_is_carried_over_with_its_held_edits_and_setup(project):
-    held, workspace = linked_worktree(project), project.turn(setup="make")
-
-    assert not workspace.open(held).needs_setup
-    assert (
-        sh(workspace.path, "git status -s; git -C lib log --format=%s")
-        == "?? draft\n?? made\nFirst"
-    )
-    finish(workspace)
-
-    assert project.changed() == ["draft"]
-    assert project.sh("git worktree list | wc -l; git for-each-ref refs/loopx") == "1"
-
-
-def test_a_commit_that_an_earlier_release_sealed_is_published(project):
-    held = linked_worktree(project)
-    message = f"Work\n\nLoopX-Turn: g/0-old\nLoopX-Held: {held[:12]}"
-    commit = project.sh(f"git commit-tree -m '{message}' -p main {held}^{{tree}}")
-    project.sh(f"git update-ref refs/loopx/g/sealed/{commit[:12]} {commit}")
-
-    publish(project.turn().branch, Sealed(commit, project.sh("git rev-parse main")))
-
-    assert (project.changed(), project.sh("git for-each-ref refs/loopx")) == (["draft"], "")
-
-
 def clear(project, force=False, **fields):
     spec = GoalSpec(**{"workspace": str(project.repo), **fields})
     return clear_folder(
         locate("g", spec, project.root / "a/g"), spec, LeasedRunner(600_000), force=force
     )
-
-
-def test_clearing_a_goals_folder_first_saves_what_lost_turns_left(project):
-    linked_worktree(project, "working")
-    sh(project.root, "touch a/g/work/old")
-    project.opened("touch new", slot=2)
-
-    assert clear(project) == ""
-
-    kept = project.sh("git log --glob=refs/loopx/g/aside ^main --format= --name-only").split()
-    assert (set(kept), project.sh("git worktree list | wc -l")) == ({"draft", "old", "new"}, "1")
-    assert not (project.root / "a/g").exists()
 
 
 def test_a_folder_with_the_only_copy_of_some_work_stays_unless_forced(project):
