@@ -14,6 +14,14 @@ from loopx.state.store import Store
 FEW_SLEEPERS = 100
 TURNS_TIMED = 10
 GOALS_TIMED = 10
+COPIES_AT_ONCE = 2000
+
+# Copies a goal's keys and its entries in the indexes. A million submissions would take 15 minutes.
+_COPY = """for number = ARGV[1], ARGV[2] do
+  local function renamed(name) return (name:gsub('sleeper%-0', 'sleeper-' .. number)) end
+  for _, key in ipairs(KEYS) do redis.call('COPY', key, renamed(key)) end
+  for i = 3, #ARGV, 3 do redis.call('ZADD', ARGV[i], ARGV[i + 1], renamed(ARGV[i + 2])) end
+end"""
 
 _numbers = itertools.count()
 
@@ -46,20 +54,27 @@ def _put_to_sleep(rig, count):
         todo["after"] = ["wait"]
     redis = rig.server.client
     redis.config_set("appendonly", "no")  # Only while it is filled.
+    rig.submit_copies(sleeper, 1)
+    # As ten minutes later, when it has forgotten the id of its last commit.
+    redis.delete(*redis.keys("*:operations:*"))
+    own = redis.keys("*:sleeper-0")
+    entries = [
+        part
+        for index in redis.scan_iter(_type="zset")
+        for member, score in redis.zrange(index, 0, -1, withscores=True)
+        for part in (index, int(score), member)
+    ]
     before = redis.info("memory")["used_memory"]
-    rig.submit_copies(sleeper, count)
-    each = (redis.info("memory")["used_memory"] - before) / count
-    # As ten minutes later, when each has forgotten the id of its last commit.
-    for batch in _batches(redis.scan_iter("*:operations:*", count=5000), 5000):
-        redis.delete(*batch)
+    for first in range(1, count, COPIES_AT_ONCE):
+        last = min(first + COPIES_AT_ONCE, count) - 1
+        redis.eval(_COPY, len(own), *own, first, last, *entries)
+    each = (redis.info("memory")["used_memory"] - before) / (count - 1)
+    assert rig.client.overview()["standings"]["waiting"] == count
+    assert rig.client.should_run(f"sleeper-{count - 1}")["standing"] == "waiting"
     redis.config_set("appendonly", "yes")
     while (info := redis.info())["aof_rewrite_in_progress"] or info["aof_rewrite_scheduled"]:
         time.sleep(0.1)
     return each
-
-
-def _batches(items, size):
-    return iter(lambda: list(itertools.islice(items, size)), [])
 
 
 def _tick_cost(rig):

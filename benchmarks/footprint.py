@@ -18,6 +18,9 @@ def start_up(size):
     with Rig() as rig:
         rig.client.submit(goal("goal", 5))
         releases = {"": {}, ", in the first release": unpack(rig.folder / "release")}
+        # Both run from bytecode, as they do once installed. The warm-up writes it.
+        rig.fleet.env["PYTHONPYCACHEPREFIX"] = str(rig.folder / "bytecode")
+        rig.fleet.env.pop("PYTHONDONTWRITEBYTECODE", None)
 
         def run(words, variables):
             env, began = rig.fleet.env | variables, time.perf_counter()
@@ -30,17 +33,14 @@ def start_up(size):
             for warm_up in measures.values():
                 warm_up()
             now, then = alternate(size.repeats * 6, "ms", measures)
-            yield from (
-                now,
-                then,
-                Target(f"{name}, over then", now.median / then.median, at_most=1),
-            )
+            yield from (now, then)
+            yield Target(f"{name}, over the first release", now.median / then.median, at_most=1)
 
 
 def status_memory(size):
     peaks = {"loopx status --format json": [], "/api/status": []}
     with Rig(LOOPX_API_TOKEN="a-token-for-the-benchmark") as rig:
-        for count in (size.goals // 2, size.goals * 5):
+        for count in (size.goals, size.goals * 10):
             stored = rig.client.goals()["total"]
             rig.submit_copies(goal("goal", 5), count - stored, start=stored)
             for (name, samples), peak in zip(peaks.items(), (_of_command, _of_server), strict=True):

@@ -23,7 +23,7 @@ def compare(size):
             model.otherwise = Say("Done", input_tokens=10, output_tokens=4000)
             with Rig(ANTHROPIC_BASE_URL=model.url, ANTHROPIC_API_KEY="scripted") as rig:
                 rig.fleet.env["CIRCLED"] = str(rig.folder / "circled")
-                yield from _story(name, rig, model, drive(rig, size.host_seconds / 5))
+                yield from _story(name, rig, model, drive(rig, size.host_seconds / 20))
 
 
 def _story(name, rig, model, driver):

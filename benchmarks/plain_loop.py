@@ -3,11 +3,12 @@
 import shlex
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 from benchmarks import scripted_host
 from benchmarks.figures import Figure
-from benchmarks.rig import LONG_ENOUGH, Rig
+from benchmarks.rig import LONG_ENOUGH, Rig, side_by_side
 from tests.support.waiting import wait_for
 
 HOST = shlex.join([sys.executable, scripted_host.__file__])
@@ -19,21 +20,24 @@ LOOPS = {
 
 
 def compare(size):
-    for name, loop in LOOPS.items():
-        with Rig() as rig:
-            folder = _workspace(rig)
+    loops = (partial(_in_a_loop, size, *each) for each in LOOPS.items())
+    for figures in side_by_side(*loops, partial(_in_loopx, size)):
+        yield from figures
 
-            def start(rig=rig, loop=loop, folder=folder):
-                return rig.fleet.start(["sh", "-c", loop], cwd=folder)
 
-            yield from _story(name, folder, size, start, lambda driver: driver.wait(LONG_ENOUGH))
-    with Rig(LOOPX_LEASE_TTL=size.lease) as rig:
+def _in_a_loop(size, name, loop):
+    with Rig() as rig:
         folder = _workspace(rig)
+        start = partial(rig.fleet.start, ["sh", "-c", loop], cwd=folder)
+        return list(_story(name, folder, size, start, lambda driver: driver.wait(LONG_ENOUGH)))
+
+
+def _in_loopx(size):
+    with Rig(LOOPX_LEASE_TTL=size.lease) as rig:
+        folder, start = _workspace(rig), rig.fleet.start_worker
         rig.fleet.start_beat()
         rig.client.submit(_goal(folder))
-        yield from _story(
-            "LoopX", folder, size, rig.fleet.start_worker, lambda _: rig.client.wait("task")
-        )
+        return list(_story("LoopX", folder, size, start, lambda _: rig.client.wait("task", LONG_ENOUGH)))
 
 
 def _story(name, folder, size, start, finish):

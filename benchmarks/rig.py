@@ -4,10 +4,11 @@ import contextlib
 import socket
 import tempfile
 import time
-from dataclasses import dataclass
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import psutil
+from msgspec import Struct
 from msgspec.structs import replace
 
 from loopx.inputs.goal import parse_goal
@@ -19,27 +20,29 @@ WORKERS, SLOTS = 2, 4
 LONG_ENOUGH = 1800
 
 
-@dataclass(frozen=True)
-class Size:
-    repeats: int
-    goals: int
-    wakes: int
-    sleepers: int
-    earlier_turns: int
-    todos: int
-    hosts: int
-    monitors: int
-    monitor_seconds: int
-    soak_turns: int
-    idle_seconds: float
-    wait_seconds: float
-    host_seconds: float
+class Size(Struct, frozen=True):
+    """How much work each benchmark does. The defaults fit them all in a quarter of an hour."""
+
+    repeats: int = 3
+    goals: int = 500
+    wakes: int = 120
+    sleepers: int = 1_000_000
+    earlier_turns: int = 10_000
+    todos: int = 1000
+    hosts: int = 500
+    monitors: int = 2500
+    monitor_seconds: int = 15
+    soak_turns: int = 20_000
+    idle_seconds: float = 10
+    wait_seconds: float = 60
+    host_seconds: float = 5
     lease: str | None = None
 
 
 SIZES = {
-    "full": Size(5, 1000, 200, 1_000_000, 10_000, 1000, 500, 10_000, 60, 100_000, 20, 60, 5),
     "tiny": Size(1, 10, 3, 200, 20, 30, 4, 10, 1, 100, 1, 2, 0.05, lease="2s"),
+    "full": Size(),
+    "long": Size(5, 1000, 200, monitors=10_000, monitor_seconds=60, soak_turns=100_000),
 }
 
 
@@ -125,3 +128,9 @@ def steady_rate(done, total):
 
 def cpu_seconds(*pids):
     return sum(sum(psutil.Process(pid).cpu_times()[:2]) for pid in pids)
+
+
+def side_by_side(*jobs):
+    """Run jobs that spend nearly all their time asleep, and return their results in order."""
+    with ThreadPoolExecutor(len(jobs)) as threads:
+        return list(threads.map(lambda job: job(), jobs))

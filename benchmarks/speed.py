@@ -10,8 +10,9 @@ from benchmarks.rig import WORKERS, Rig, cpu_seconds, goal, steady_rate
 
 TURNS_PER_GOAL = 10
 # Polling interval in seconds, and workflows at once on a worker (0: no limit).
-DBOS_FOR_THROUGHPUT = ((0.01, 4), (0.01, 32), (0.1, 32), (0.1, 128), (1, 0))
-DBOS_FOR_LATENCY = (0.001, 0.003, 0.01)
+# A run tries as many settings as it has repeats, so the likeliest to win come first.
+DBOS_FOR_THROUGHPUT = ((0.1, 32), (0.01, 32), (0.1, 128), (0.01, 4), (1, 0))
+DBOS_FOR_LATENCY = (0.003, 0.001, 0.01)
 
 
 def throughput(size):
@@ -22,7 +23,7 @@ def throughput(size):
         def dbos(setting):
             return dbos_peer.workflows_per_second(address, workflows, *setting)
 
-        best = max(DBOS_FOR_THROUGHPUT, key=dbos) if size.repeats > 1 else DBOS_FOR_THROUGHPUT[0]
+        best = _best(DBOS_FOR_THROUGHPUT[: size.repeats], dbos)
         ours, theirs, floor = alternate(
             size.repeats,
             "/s",
@@ -35,6 +36,10 @@ def throughput(size):
     yield from (ours, theirs, floor, redis_time)
     yield Target("Turns per second, over DBOS", ours.median / theirs.median, at_least=3)
     yield Target("Turns per second, over bare Celery", ours.median / floor.median, at_least=0.8)
+
+
+def _best(settings, score):
+    return max(settings, key=score) if len(settings) > 1 else settings[0]
 
 
 def _turns_per_second(goals, redis_time):
@@ -65,8 +70,10 @@ def latency(size):
         def dbos(polling, count=size.wakes):
             return dbos_peer.enqueue_to_start(address, count, polling, _pause)
 
-        candidates = DBOS_FOR_LATENCY[: size.repeats]
-        best = min(candidates, key=lambda polling: percentile(dbos(polling, size.wakes // 2), 0.5))
+        best = _best(
+            DBOS_FOR_LATENCY[: size.repeats],
+            lambda polling: -percentile(dbos(polling, size.wakes // 2), 0.5),
+        )
         for _ in range(size.repeats):
             with Rig() as rig:
                 rig.start(WORKERS)
