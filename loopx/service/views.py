@@ -149,6 +149,7 @@ def summaries(ledger: Ledger, goal_ids: Sequence[str], *, brief: bool = False) -
             "spent": spend_document(goal.state.spent),
             "used": spend_document(budget.used(goal, plan.now)),
             **progress_document(goal),
+            "land_failed": bool(goal.state.branch and goal.state.branch.unlanded),
             "events": goal.tally.events,
         }
         for turn, shown in zip(goal.turns, row["running_turns"], strict=True):

@@ -13,7 +13,7 @@ from loopx.web.access import Access, require_reader
 from loopx.web.api import routes, webhook
 from loopx.web.api.inputs import Reader
 from loopx.web.middleware import BodyLimit, SafeHeaders
-from loopx.web.pages import forms, rendering, views
+from loopx.web.pages import admin, fleet, forms, goal, rendering, review
 from loopx.web.token import api_token
 
 _NOT_PAGES = ("/api", "/hooks/", "/lark/", "/static/", "/metrics", "/healthz", "/openapi.json")
@@ -32,8 +32,9 @@ def create_app(client: Client) -> FastAPI:
     app.state.client = client
     app.state.access = Access(client._ledger.store, api_token(client.settings))
     app.router.routes.extend(_api.routes)
-    for router in (webhook.router, _operations, views.router, forms.router):
-        app.include_router(router)
+    app.include_router(_operations)
+    for part in (webhook, fleet, goal, review, forms, admin):
+        app.include_router(part.router)
     for signed in (lark, hooks):
         app.include_router(signed.router(client), include_in_schema=False)
     app.mount("/static", StaticFiles(directory=rendering.STATIC))

@@ -9,16 +9,12 @@ from typing import Annotated, Any
 from urllib.parse import parse_qsl
 
 from fastapi import APIRouter, Depends, HTTPException, Request, Response
-from fastapi.responses import RedirectResponse, StreamingResponse
+from fastapi.responses import JSONResponse, RedirectResponse, StreamingResponse
 
 from loopx.actions import Caller
 from loopx.client import Client
 from loopx.errors import BadInput, LoopXError
-from loopx.inputs.goal_file import parse_goal_text
-from loopx.model.spec import Template
 from loopx.model.text import one_line, printable
-from loopx.service import warnings
-from loopx.service.explain import worst_case
 from loopx.web import access
 from loopx.web.api.inputs import RawBody, Reader
 from loopx.web.pages import wording
@@ -33,6 +29,7 @@ _GOAL_ACTIONS = {
     "resume": (),
     "retry": (),
     "cancel": (),
+    "remove": (),
     "set_quota": (*wording.LIMITS, "if_version"),
     "add_todo": ("text",),
     "complete_todo": ("todo_id",),
@@ -109,6 +106,11 @@ def act_on_trigger(request: Request, client: Reader, by: Sender, name: str, form
     return _act(request, client, by, form, _TRIGGER_ACTIONS, trigger_id=name)
 
 
+@router.post("/tokens/{name}")
+def act_on_token(request: Request, client: Reader, by: Sender, name: str, form: Form) -> Response:
+    return _act(request, client, by, form, {"revoke_token": ()}, name=name)
+
+
 def _act(
     request: Request,
     client: Client,
@@ -122,11 +124,11 @@ def _act(
     # An empty limit is one that is left as it is.
     given = [f for f in actions[action] if form.get(f) or f not in (*wording.LIMITS, "if_version")]
     try:
-        by.perform(client, action, **subject, **{field: form.get(field, "") for field in given})
+        result = by.perform(client, action, **subject, **{f: form.get(f, "") for f in given})
     except BadInput as error:
         raise type(error)(": ".join((*subject.values(), wording.refusal(error)))) from None
     if request.headers.get("accept") == "application/json":
-        return Response(status_code=204)
+        return JSONResponse({"note": printable(wording.outcome(action, result))})
     return RedirectResponse(_back(form), 303)
 
 
@@ -158,8 +160,7 @@ def _landing(client: Client, by: Caller, **arguments: Any) -> Iterator[dict[str,
     try:
         end = landing.result()
     except LoopXError as error:
-        reason = wording.refusal(error) if isinstance(error, BadInput) else str(error)
-        end = {"landed": False, "reason": reason, "detail": "", "remedy": ""}
+        end = {"landed": False, "reason": wording.refusal(error), "detail": "", "remedy": ""}
     if end["landed"]:
         verdict = f"Landed {end['goal_id']} on {end['base']}, at {end['commit'][:8]}."
     else:
@@ -169,39 +170,8 @@ def _landing(client: Client, by: Caller, **arguments: Any) -> Iterator[dict[str,
     yield {"output": f"{detail}\n", "verdict": verdict, "tone": "good" if end["landed"] else "bad"}
 
 
-@router.get("/new")
-def new_goal_page(request: Request, client: Reader, by: SignedIn) -> Response:
-    by.require("submit")
-    return render(request, "new.html", fleet=client.overview(), form={})
-
-
-@router.post("/new")
-def add_goal(request: Request, client: Reader, by: Sender, form: Form) -> Response:
-    """Check a pasted goal file, and store it if asked. Replacing a goal needs its id repeated."""
-    by.require("submit")
-    shown = {"fleet": client.overview(), "form": form}
-    suffix = {"yaml": ".yaml", "json": ".json"}.get(form.get("format", ""), ".toml")
-    notices: list[str] = []
-    try:
-        text = form.get("text", "")
-        goal = parse_goal_text(text, suffix, source=f"goal{suffix}", notice=notices.append)
-        is_template = isinstance(goal, Template)
-        others = client.triggers() if is_template else client.summaries([goal.id])
-        exists = any(other["id"] == goal.id for other in others)
-        if form.get("do") == "submit" and (not exists or form.get("replaces") == goal.id):
-            by.perform(client, "submit", goal=goal)
-            return RedirectResponse("/#triggers" if is_template else f"/goals/{goal.id}", 303)
-    except BadInput as error:
-        return render(request, "new.html", 422, **shown, mistakes=str(error).splitlines())
-    advice = {
-        "cost": worst_case(goal)["text"],
-        "warnings": [*notices, *warnings.about(goal, client.goal)],
-    }
-    return render(request, "new.html", **shown, checked=goal, exists=exists, **advice)
-
-
 def _back(form: dict[str, str]) -> str:
     """Only ever one of these pages, so that a link cannot send a person to another site."""
     back = form.get("back", "")
-    ours = r"/(new|goals/[\w.-]+(/changes|/turns/[\w-]+)?)?(\?[!-~]*)?"
+    ours = r"/(new|admin|goals/[\w.-]+(/changes|/turns/[\w-]+)?)?(\?[!-~]*)?"
     return back if re.fullmatch(ours, back, re.ASCII) else "/"

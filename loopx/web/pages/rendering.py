@@ -1,22 +1,24 @@
 """Templates, with everything escaped."""
 
-from math import ceil
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 from urllib.parse import urlencode
 
-from fastapi import Request, Response
+from fastapi import Header, Request, Response
 from fastapi.responses import HTMLResponse
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from loopx.client import Document
+from loopx.actions import Role
 from loopx.model.text import digest, head, one_line, printable
 from loopx.web.access import session_of
 from loopx.web.pages import patches, wording
 from loopx.web.problems import Problem
 
 STATIC = Path(__file__).with_name("static")
-PAGE_SIZE = 25
+UNCHANGED, OUTDATED = 204, 205
+"""The answers to an open page that needs no update, or that must be loaded again."""
+
+ShownVersion = Annotated[str | None, Header(alias="X-Shown-Version")]
 
 _templates = Environment(
     loader=FileSystemLoader(Path(__file__).with_name("templates")),
@@ -25,7 +27,9 @@ _templates = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_templates.globals.update(LIMITS=wording.LIMITS, meters=wording.meters, tightest=wording.tightest)
+_templates.globals.update(
+    LIMITS=wording.LIMITS, ROLES=list(Role), meters=wording.meters, tightest=wording.tightest
+)
 _templates.filters.update(
     amount=wording.amount,
     count=wording.count,
@@ -40,16 +44,8 @@ _templates.filters.update(
     span=wording.span,
     turn_name=wording.turn_name,
     visible=patches.visible,
+    window=wording.window,
 )
-
-
-def page_of(rows: list[Document], number: int, total: int) -> Document:
-    """One page of a list, for the pager."""
-    return {"rows": rows, "number": number, "total": total, "size": PAGE_SIZE}
-
-
-def last_page(total: int) -> int:
-    return max(ceil(total / PAGE_SIZE), 1)
 
 
 def render(request: Request, template: str, status: int = 200, **context: Any) -> Response:

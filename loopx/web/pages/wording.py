@@ -1,10 +1,10 @@
 """Numbers, times and states as the pages say them. The templates use these as filters."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from loopx.errors import BadInput
+from loopx.errors import BadInput, LoopXError
 from loopx.model.action import Action
 from loopx.model.turn import LoopXTurnResultKind as Kind
 
@@ -18,8 +18,9 @@ LIMITS = {
     "replies": "Replies",
     "compute": "Compute",
 }
+_LABELS = {**LIMITS, "name": "Name", "expires": "Expires in", "older_than": "Ended at least"}
 _FIELDS = {"text": "The text", "note": "The note"} | {
-    name: f'"{label}"' for name, label in LIMITS.items()
+    name: f'"{label}"' for name, label in _LABELS.items()
 }
 _RESULTS = {
     Kind.VALIDATED_COMPLETION: ("Done", "good"),
@@ -42,7 +43,13 @@ _EVENTS = {
     "turn_rejected": ("Rejected", "bad"),
     "sent_back": ("Sent back", "warn"),
     "quota_set": ("Budget changed", "minor"),
+    "delivered": ("Accepted", "good"),
+    "forge_failed": ("The forge failed", "bad"),
+    "unhealthy": ("Unhealthy", "bad"),
+    "sync_skipped": ("Could not sync", "warn"),
 }
+_FATES = {"turn_rejected": "rejected", "sent_back": "sent back", "set_aside": "set aside"}
+_WINDOWS = {"1h": "hour", "1d": "day", "7d": "week"}
 
 
 class Meter(NamedTuple):
@@ -128,8 +135,24 @@ def sentence(text: str) -> str:
     return text[:1].upper() + text[1:]
 
 
-def result(event: Mapping[str, Any]) -> tuple[str, str]:
-    """The label and the tone of an event in a goal's history."""
+def window(duration: str) -> str:
+    return "" if duration == "total" else f"per {_WINDOWS.get(duration, duration)}"
+
+
+def fates(
+    events: Iterable[Mapping[str, Any]], queue: Iterable[Mapping[str, Any]]
+) -> dict[str, str]:
+    """Say, by turn key, why work that passed its checks does not count, or not yet."""
+    found = {entry["turn_key"]: "queued" for entry in queue if entry["kind"] == "turn"}
+    for event in events:
+        # A rejection stands, even if its revert is then sent back.
+        if event["kind"] in _FATES and found.get(key := event.get("turn_key")) != "rejected":
+            found[key] = _FATES[event["kind"]]
+    return found
+
+
+def result(event: Mapping[str, Any], fate: str = "") -> tuple[str, str]:
+    """The label and the tone of an event in a goal's history. `fate` is a turn's, from `fates`."""
     kind = event["kind"]
     if kind != "turn":
         return _EVENTS.get(kind, (sentence(kind.replace("_", " ")), "minor"))
@@ -140,6 +163,8 @@ def result(event: Mapping[str, Any]) -> tuple[str, str]:
     label, tone = _RESULTS[event["result_kind"]]
     if tone == "good" and event["action"] == Action.REPLY:
         return "Reply", "quiet"
+    if tone == "good" and fate:
+        return sentence(fate), {"queued": "busy", "rejected": "bad"}.get(fate, "warn")
     if tone == "good" and event.get("unchecked"):
         return f"{label}, unchecked", "warn"
     if event["result_kind"] == Kind.VALIDATION_FAILED and event.get("score") is not None:
@@ -151,8 +176,19 @@ def turn_name(turn_key: str) -> str:
     return f"Turn {turn_key.partition('-')[0]}"
 
 
-def refusal(error: BadInput) -> str:
+def outcome(action: str, result: Any) -> str:
+    """Say what an action did, where that can differ from what its button offered."""
+    if action == "run_trigger":
+        if result["started"]:
+            return f"Started {', '.join(result['started'])}"
+        return f"{result['id']} started nothing: {result['skipped'] or 'no issue is waiting'}"
+    return ""
+
+
+def refusal(error: LoopXError) -> str:
     """Word an error for someone who filled in a form, and never saw the fields' names."""
+    if not isinstance(error, BadInput):
+        return str(error)
     lines = [
         f"{_FIELDS[field]}{' ' if problem.startswith(('is ', 'must ')) else ': '}{problem}"
         if field in _FIELDS

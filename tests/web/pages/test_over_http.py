@@ -350,7 +350,7 @@ def test_long_lists_come_a_page_at_a_time(person, client):
 
 
 def test_an_unchanged_goal_is_not_drawn_again(person, client, monkeypatch):
-    monkeypatch.setattr("loopx.web.pages.views.REDRAW_SECONDS", time.time() * 2)
+    monkeypatch.setattr("loopx.web.pages.goal.REDRAW_SECONDS", time.time() * 2)
     client.submit(gated())
     version = re.search(r'data-version="(\w+)"', person.get("/goals/docs").text)[1]
     person.headers["X-Shown-Version"] = version

@@ -83,8 +83,8 @@ async function send(form, button) {
       await showProgress(progress, response);
     } else {
       clearSent(form, fields);
-      toast(done);
-      if (form.dataset.then) location.assign(form.dataset.then);
+      toast((await response.json()).note || done);
+      if (form.dataset.then) return location.assign(form.dataset.then);
     }
   } catch {
     toast("No answer from the server. Check whether it applied before you send it again.", true);
