@@ -37,7 +37,9 @@ def _in_loopx(size):
         folder, start = _workspace(rig), rig.fleet.start_worker
         rig.fleet.start_beat()
         rig.client.submit(_goal(folder))
-        return list(_story("LoopX", folder, size, start, lambda _: rig.client.wait("task", LONG_ENOUGH)))
+        return list(
+            _story("LoopX", folder, size, start, lambda _: rig.client.wait("task", LONG_ENOUGH))
+        )
 
 
 def _story(name, folder, size, start, finish):
