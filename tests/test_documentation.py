@@ -17,7 +17,11 @@ from tests.support.redis_server import RedisServer
 from tests.support.waiting import wait_for
 from tests.web.programs import start_web
 
-PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").glob("*.md"))]
+PAGES = [
+    REPOSITORY / "README.md",
+    REPOSITORY / "CONTRIBUTING.md",
+    *sorted((REPOSITORY / "docs").glob("*.md")),
+]
 
 # Blocks that start so install, serve for ever or need a model, and have tests of their own.
 RUN_ELSEWHERE = {

@@ -24,10 +24,10 @@ class Merges:
         """Work out the files that a turn starts from. Also says why held edits are missing."""
         progress, branch = self._progress, self._branch
         progress.held, progress.merges, progress.may_have_markers = "", [], False
-        missing = ""
-        start = self._with_held(held, rework=rework) if held else Merge(progress.tip_tree)
-        if isinstance(start, str):
-            start, missing = Merge(progress.tip_tree), start
+        found = self._with_held(held, rework=rework) if held else ""
+        start, missing = (
+            (found, "") if isinstance(found, Merge) else (Merge(progress.tip_tree), found)
+        )
         if merging:
             start = self._with_merge(start, merging)
         if self._protection and start.tree != progress.tip_tree:
