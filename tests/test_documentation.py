@@ -29,6 +29,7 @@ RUN_ELSEWHERE = {
     "pipx install": "tests/cli/test_cli_install.py",
     "loopx up": "tests/web/test_service_end_to_end.py",
     "printf 'REDIS_PASSWORD": "tests/system/deploy/test_compose.py",
+    "export LOOPX_FORGE_TOKEN": "tests/service/forge/test_whole_way.py",
     "make chaos": "tests/system/chaos/test_chaos_runs.py",
     "make bench": ".ci/run",
 }

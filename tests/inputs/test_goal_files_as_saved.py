@@ -111,7 +111,8 @@ def test_the_published_schema_is_fresh():
 
 
 def test_the_reference_and_the_schema_cover_every_field():
-    schema, page = goal_json_schema(), (ROOT / "docs/goal-files.md").read_text()
+    schema, names = goal_json_schema(), ("goal-files", "merging")
+    page = "".join((ROOT / f"docs/{name}.md").read_text() for name in names)
     for table in (schema, *schema["$defs"].values()):
         for name, field in table["properties"].items():
             assert field["description"]

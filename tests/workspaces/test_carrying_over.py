@@ -26,12 +26,12 @@ visit(Presence(Ledger(Store(load_settings())), "old", slots=1), "g")
 """
 LOSE_A_TURN = """
 from pathlib import Path
-from loopx.hosts.process import LeasedRunner
+from loopx.hosts.leash import Leash
 from loopx.model.spec import GoalSpec
 from loopx.workspaces.factory import workspace_for
 from loopx.workspaces.location import locate
 spec = GoalSpec(workspace="my repo")
-workspace = workspace_for(locate("g", spec, Path("a/g")), spec, "0-old", LeasedRunner(600_000))
+workspace = workspace_for(locate("g", spec, Path("a/g")), spec, "0-old", Leash(600_000))
 workspace.open("")
 (workspace.path / "old").touch()
 """

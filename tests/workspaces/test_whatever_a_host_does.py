@@ -154,6 +154,7 @@ def test_only_validated_work_counts_whatever_a_host_does(project, settings, seed
 
 def hurry(worker):
     """Take the next step, with no wait after a failure."""
-    with suppress(Refused):
-        worker.client.retry("g")
+    if not worker.client.should_run("g")["should_run"]:  # Or `accept` would only run again.
+        with suppress(Refused):
+            worker.client.retry("g")
     return worker.step()

@@ -265,11 +265,11 @@ def no_replies_left(decision: Document) -> str:
 
 
 def what_happens_next(client: "Client", goal_id: str) -> list[str]:
-    """After a change to a goal: what still holds it, or else the lack of a worker."""
+    """Say what still blocks a goal after a change to it, or else that it lacks a worker."""
     for row in client.summaries([goal_id], brief=True):
         if row["standing"] in ("gated", "throttled", "unhealthy", "blocked", "paused"):
-            held = f"It is not running: {one_line(row['reason'], 200)}"
-            return [held, f"See: {command('why', goal_id)}"]
+            state = "paused" if row["standing"] == "paused" else "not running"
+            return [f"It is {state}: {one_line(row['reason'], 200)}", f"See: {command('why', goal_id)}"]
         if row["status"] == "active" and not client.overview()["workers"]:
             return ["No worker is running. Carry on with `loopx run`, or start `loopx up`."]
     return []

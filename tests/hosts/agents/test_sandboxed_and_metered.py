@@ -18,7 +18,7 @@ KEY = "the-workers-real-key"
 CHECK = "grep -q 'a + b' calculator.py"
 TODO = [{"id": "fix", "text": "Fix add()", "validate": CHECK}]
 LIST_PRICES = {
-    "claude": {"input": 4, "output": 20},
+    "claude": {"input": 5, "output": 25},  # Newer than the table, so an earlier version's.
     "codex": {"input": 2, "output": 10},
     "acp": {"input": 1.25, "output": 10},
 }
@@ -28,6 +28,7 @@ every_agent = pytest.mark.parametrize("kind", ["claude", "codex", "acp"])
 
 @pytest.fixture
 def model(monkeypatch, tmp_path):
+    real_program("acp")  # It may have to be installed, which the proxy below would stop.
     for name in list(os.environ):
         if name.upper().startswith(("ANTHROPIC_", "CLAUDE_", "OPENAI_", "CODEX_", "HTTP", "ALL_P")):
             monkeypatch.delenv(name)

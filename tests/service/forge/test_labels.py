@@ -88,7 +88,8 @@ def test_labelling_again_says_how_to_start_again(site, worker, submit):
 
     assert note.endswith("loopx goal remove fix-1 && loopx trigger run fix")
     worker.client.remove("fix-1")
-    assert worker.client.run_trigger("fix")["started"] == ["fix-1"]
+    worker.client.run_trigger("fix")
+    assert worker.run_until(lambda: worker.goal("fix-1")).state.status == "active"
 
 
 def test_a_pruned_goal_is_not_submitted_again(site, worker, submit):

@@ -32,7 +32,7 @@ def test_one_command_leaves_a_branch_with_the_fix(fleet, repository, agents, kin
     assert run.returncode == 0, run.stdout + run.stderr
     assert repository.changed_on("loopx/fix") == [["calculator.py"]]
     assert "1 passed" in agents.model.requests[-1], "the agent itself could run the tests"
-    assert "git merge loopx/fix" in run.stdout + run.stderr
+    assert "loopx land fix" in run.stdout + run.stderr
     assert repository.git("status", "--porcelain") == ""
     assert "a - b" in (repository.path / "calculator.py").read_text()
 

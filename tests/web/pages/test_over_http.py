@@ -110,11 +110,14 @@ def test_whatever_needs_a_person_is_shown_with_its_way_out(person, worker, clien
         "Which database?": a_goal("asks", ask),
         "Is this objective met?": a_goal("finished", accept="human"),
         "LOOPX_CAPABILITIES=gpu": a_goal("no-gpu", todos=[{"text": "Train", "needs": ["gpu"]}]),
-        "Lifts by itself": a_goal("hourly", todos=["A", "B"], quota={"turns": 1, "window": "1h"}),
     }
-    for goal in goals.values():
+    hourly = a_goal("hourly", todos=["A", "B"], quota={"turns": 1, "window": "1h"})
+    for goal in (*goals.values(), hourly):
         client.submit(goal)
     worker.drain()
+
+    assert "Lifts by itself" in words(person, "/goals/hourly")
+    assert "Lifts by itself" not in words(person, "/"), "it needs no person"
 
     for expected, goal in goals.items():
         for path in ("/", f"/goals/{goal['id']}"):
