@@ -1,34 +1,39 @@
-"""The processes of a run: workers in numbered seats, beats, and all that they have started."""
+"""The parts of a run that faults can hit: workers in numbered seats, beats, and the servers."""
 
 import sys
 from contextlib import suppress
 
 import psutil
 
+from tests.support import first_release
 from tests.support.fleet import CELERY
 
 SLOTS = 4
-UNFENCED = (sys.executable, "-m", "tests.system.chaos.unfenced", "-A", "loopx")
+WEAKENED = (sys.executable, "-m", "tests.system.chaos.weakened")
 
 
 class Cluster:
-    def __init__(self, rig, proxy, seats, fenced):
-        self.rig, self.proxy = rig, proxy
-        self._celery = CELERY if fenced else UNFENCED
+    """`redis` is a LoneRedis or a ReplicatedRedis. `without` names a guard to take out."""
+
+    def __init__(self, rig, redis, forge, model, seats, without):
+        self.rig, self.redis, self.forge, self.model = rig, redis, forge, model
+        self._celery = (*WEAKENED, without, "-A", "loopx") if without else CELERY
+        self._first_release = first_release.unpack(rig.folder / "first-release")
         self._descendants = set()
-        self.workers = {}
+        self.workers, self.older_seat = {}, None
         for seat in range(seats):
             self.start_worker(seat)
         self.beat = self.start_beat()
         self.exited_unasked = []
 
     def start_worker(self, seat):
-        """Every other seat reaches Redis through the proxy."""
         name = f"seat{seat}.{len(self.rig.processes)}"
+        is_older = seat == self.older_seat
         worker = self.rig.start(
-            [*self._celery, "worker", "-c", SLOTS, "-n", f"{name}@chaos"],
-            LOOPX_REDIS_URL=self.proxy.url if seat % 2 else self.rig.server.url,
+            [*(CELERY if is_older else self._celery), "worker", "-c", SLOTS, "-n", f"{name}@chaos"],
+            LOOPX_REDIS_URL=self.redis.url_for(seat),
             STAGE_WORKER=name,
+            **(self._first_release if is_older else {}),
         )
         worker.name = name
         self.workers[seat] = worker
@@ -57,12 +62,9 @@ class Cluster:
 
     def survivors(self):
         """Of the workers' descendants, and of the actors, which name the stage as an argument."""
-        stage, found = str(self.rig.stage.folder), set()
-        for entry in self.rig.stage.entries():
-            with suppress(psutil.Error):
-                if stage in (process := psutil.Process(entry.pid)).cmdline():
-                    found.add(process)
-        return [process for process in found | self._descendants if _runs(process)]
+        stage = str(self.rig.stage.folder)
+        actors = {p for p in psutil.process_iter(["cmdline"]) if stage in (p.info["cmdline"] or ())}
+        return [process for process in actors | self._descendants if _runs(process)]
 
 
 def _runs(process):

@@ -5,8 +5,12 @@ So several can be under way at once, in one thread. Each holds its target until 
 
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import NamedTuple
 
+from redis import ResponseError
+
+from tests.support.sentinel import NAME
 from tests.system.faults import messages
 from tests.system.faults.rig import LEASE
 
@@ -24,6 +28,12 @@ def terminate_worker(cluster, rng, seat):
     worker.terminate()
     yield lambda: not worker.alive
     yield from _replace(cluster, seat)
+
+
+def swap_release(cluster, rng, seat):
+    """Put a worker of the first release in the seat, until the next swap."""
+    cluster.older_seat = seat
+    yield from terminate_worker(cluster, rng, seat)
 
 
 def stall_worker(cluster, rng, seat):
@@ -66,52 +76,79 @@ def _replace(cluster, seat):
 
 
 def kill_redis(cluster, rng, _):
-    cluster.rig.server.kill()
+    cluster.redis.primary.kill()
     yield rng.choice((0, 0.5, 1, LEASE + 1))
-    cluster.rig.server.start()
+    cluster.redis.primary.start()
     yield 1
 
 
 def freeze_redis(cluster, rng, _):
-    cluster.rig.server.freeze()
+    (primary := cluster.redis.primary).freeze()
     yield rng.choice((0.5, 1, 2.5, LEASE + 1))
-    cluster.rig.server.thaw()
+    primary.thaw()
+    yield from _recover(cluster.redis)
+
+
+def fail_over(cluster, rng, _):
+    """Planned, so the old primary takes writes for a while."""
+    group = cluster.redis.group
+    old = group.primary
+
+    def is_asked():
+        with suppress(ResponseError):  # The sentinels are still busy with the last one.
+            return group.sentinel().execute_command("SENTINEL", "FAILOVER", NAME)
+
+    yield is_asked
+    yield _at_most(10, lambda: group.primary != old)
+    yield from _recover(cluster.redis)
+
+
+def kill_primary(cluster, rng, _):
+    """It comes back in the belief that it is still the primary."""
+    (old := cluster.redis.primary).kill()
+    yield lambda: cluster.redis.primary is not old
+    old.start()
+    yield from _recover(cluster.redis)
+
+
+def _recover(redis):
+    yield redis.is_whole
     yield 1
 
 
 def fill_redis(cluster, rng, _):
-    cluster.rig.server.client.config_set("maxmemory", 1)
+    (client := cluster.redis.client).config_set("maxmemory", 1)
     yield rng.uniform(0.5, 2)
-    cluster.rig.server.client.config_set("maxmemory", 0)
+    client.config_set("maxmemory", 0)
     yield 1
 
 
 def disconnect(cluster, rng, _):
     for _ in range(rng.randint(1, 4)):
         for kind in ("normal", "pubsub"):
-            cluster.rig.server.client.client_kill_filter(_type=kind, skipme=True)
+            cluster.redis.client.client_kill_filter(_type=kind, skipme=True)
         yield 0.2
 
 
 def lose_replies(cluster, rng, _):
-    cluster.proxy.lose_next(*rng.choices(("claim", "settle", "commit"), k=4))
+    cluster.redis.proxy.lose_next(*rng.choices(("claim", "settle", "commit"), k=4))
     yield 0
 
 
 def drop_messages(cluster, rng, _):
     for _ in range(5):
-        messages.drop_hints(cluster.rig.server, cluster.rig.settings)
+        messages.drop_hints(cluster.redis, cluster.rig.settings)
         yield 0.1
 
 
 def double_messages(cluster, rng, _):
     recent = {entry.goal for entry in cluster.rig.stage.starts()[-20:]}
-    messages.double_hints(cluster.rig.server, cluster.rig.settings, recent)
+    messages.double_hints(cluster.redis, cluster.rig.settings, recent)
     yield 0
 
 
 def malformed_messages(cluster, rng, _):
-    messages.send_malformed(cluster.rig.server, cluster.rig.settings)
+    messages.send_malformed(cluster.redis, cluster.rig.settings)
     yield 0
 
 
@@ -130,12 +167,33 @@ def double_beat(cluster, rng, _):
     second.kill()
 
 
+def forge_outage(cluster, rng, _):
+    cluster.forge.proxy.is_down = True
+    yield rng.uniform(1, 6)
+    cluster.forge.proxy.is_down = False
+    yield 2
+
+
+def lose_forge_replies(cluster, rng, _):
+    cluster.forge.proxy.lose_next(*rng.sample(list(cluster.forge.proxy.WRITES), 2))
+    yield 0
+
+
+def model_outage(cluster, rng, _):
+    cluster.model.outage = rng.choice(("refuses", "hangs up"))
+    yield rng.uniform(1, 4)
+    cluster.model.outage = None
+    yield 2
+
+
 class Kind(NamedTuple):
     inject: Callable
     target: str
     weight: int
     interrupts_turns: bool = False
     """Whether it can come between the ledger's start mark and a host's first instruction."""
+    failover: bool | None = None
+    """Whether it needs a run with Sentinel, or one without. None: either."""
 
 
 KINDS = {
@@ -145,14 +203,20 @@ KINDS = {
         Kind(terminate_worker, "worker", 2, interrupts_turns=True),
         Kind(stall_worker, "worker", 3, interrupts_turns=True),
         Kind(freeze_worker, "worker", 3, interrupts_turns=True),
-        Kind(kill_redis, "redis", 2, interrupts_turns=True),
+        Kind(swap_release, "worker", 1, interrupts_turns=True, failover=False),
+        Kind(kill_redis, "redis", 2, interrupts_turns=True, failover=False),
+        Kind(fail_over, "redis", 1, interrupts_turns=True, failover=True),
+        Kind(kill_primary, "redis", 1, interrupts_turns=True, failover=True),
         Kind(freeze_redis, "redis", 2, interrupts_turns=True),
         Kind(fill_redis, "redis", 1),
         Kind(disconnect, "redis", 2),
         Kind(drop_messages, "redis", 2),
         Kind(double_messages, "redis", 2),
         Kind(malformed_messages, "redis", 1),
-        Kind(lose_replies, "proxy", 3),
+        Kind(lose_replies, "proxy", 3, failover=False),
+        Kind(forge_outage, "forge", 1),
+        Kind(lose_forge_replies, "forge", 1),
+        Kind(model_outage, "model", 1),
         Kind(kill_beat, "beat", 1),
         Kind(double_beat, "beat", 1),
     )

@@ -1,8 +1,9 @@
-"""A host or check that keeps its own record: `actor.py STAGE ROLE [SECONDS]`.
+"""A host or check that keeps its own record: `actor.py STAGE ROLE [SECONDS [PROGRAM...]]`.
 
 Each line of STAGE/journal is one append, so the lines are in the order in which things happened.
-While any process of an actor lives, it holds kernel locks on its goal and on its folder. One that
-finds either lock taken records an overlap. Nothing here asks LoopX anything.
+While any process of an actor lives, it holds kernel locks on its folder and on its goal or, if the
+goal is parallel, on its todo. One that finds either lock taken records an overlap. PROGRAM runs
+under those locks. Nothing here asks LoopX anything.
 """
 
 import fcntl
@@ -96,9 +97,12 @@ def act(cue):
 
 def main():
     record("start")
-    lock(os.open(f"{STAGE}/locks/{GOAL}", os.O_RDONLY | os.O_CREAT))
+    if not os.path.exists(f"{STAGE}/parallel/{GOAL}"):
+        lock(os.open(f"{STAGE}/locks/{GOAL}", os.O_RDONLY | os.O_CREAT))
+    elif ROLE in ("host", "review"):
+        lock(os.open(f"{STAGE}/locks/{GOAL}.{TODO}", os.O_RDONLY | os.O_CREAT))
     lock(os.open(".", os.O_RDONLY))
-    if ROLE == "host":
+    if ROLE in ("host", "review"):
         with open(os.environ["LOOPX_RESULT"], "w") as result:
             result.write(f'{{"usage": {{"tokens": {TOKENS}}}}}')
     act(take_cue())
@@ -107,6 +111,8 @@ def main():
     if os.path.exists(marker := f"{STAGE}/frozen/{os.environ.get('STAGE_WORKER', '-')}"):
         with open(f"{marker}.noticed", "w"):
             wait_while(marker)
+    if sys.argv[4:] and os.spawnvp(os.P_WAIT, sys.argv[4], sys.argv[4:]):
+        sys.exit("its program failed")
     if ROLE == "host":
         with open(f"{GOAL}.{TODO}.done", "w") as work:
             record("work")

@@ -2,7 +2,7 @@
 
 import json
 
-HINT_QUEUES = ("turns", "monitors", "ticks")
+HINT_QUEUES = ("turns", "turns.v2", "monitors", "monitors.v2", "ticks")
 
 
 def call(task, *args):
@@ -29,6 +29,8 @@ MALFORMED = [
     json.dumps(call("loopx.turn", {"not": "an id"})),
     json.dumps(call("loopx.turn", "no-such-goal")),
     json.dumps(call("loopx.poll", "no-such-goal", 7)),
+    json.dumps(call("loopx.forge", "no-such-goal")),
+    json.dumps(call("loopx.trigger", "no-such-trigger")),
 ]
 
 

@@ -25,7 +25,7 @@ class Entry(NamedTuple):
 class Stage:
     def __init__(self, folder):
         self.folder = Path(folder)
-        for name in ("cues", "parked", "locks", "frozen"):
+        for name in ("cues", "parked", "locks", "frozen", "parallel"):
             (self.folder / name).mkdir(parents=True)
         (self.folder / "journal").touch()
 
@@ -35,13 +35,19 @@ class Stage:
     def goal(self, goal_id, todos=1, seconds=0, timeout="5m", **fields):
         """Its todos are t0, t1 and so on, and each is proved by the file that the host writes."""
         host = {"command": self.actor("host", seconds), "timeout": timeout, "env": ["STAGE_WORKER"]}
+        if fields.get("parallel", 1) > 1:
+            (self.folder / "parallel" / goal_id).touch()
         return {
             "id": goal_id,
             "objective": "Do each step",
             "host": {"kind": "command", **host},
             "accept": "true",
             "todos": [
-                {"id": f"t{n}", "text": f"Step {n}", "validate": f"test -s {goal_id}.t{n}.done"}
+                {
+                    "id": f"t{n}",
+                    "text": f"Step {n}",
+                    "validate": f"test -s $LOOPX_GOAL_ID.t{n}.done",
+                }
                 for n in range(todos)
             ],
             **fields,

@@ -1,7 +1,6 @@
 """The first release's worker and client, from git history, beside today's on one Redis."""
 
 import json
-import subprocess
 import sys
 
 import pytest
@@ -10,12 +9,11 @@ from loopx.errors import Refused
 from loopx.state import alarms
 from loopx.state.fleet import BEAT_STAMP
 from loopx.state.store import Store
-from tests.support.fleet import REPOSITORY
+from tests.support import first_release
 from tests.support.inline import InlineWorker
 from tests.support.waiting import wait_for
 from tests.system.faults.rig import PATIENCE, Rig
 
-RELEASE = "2512737"
 CALL = """
 import json, sys, loopx
 method, *arguments = json.loads(sys.argv[1])
@@ -25,15 +23,7 @@ print(json.dumps(getattr(loopx.Client(), method)(*arguments)))
 
 @pytest.fixture(scope="session")
 def release(tmp_path_factory):
-    """The variables that make a program run that release, on today's dependencies."""
-    folder = tmp_path_factory.mktemp("release")
-    paths = ("loopx", "workers", "beat_schedule.py")
-    archive = subprocess.run(
-        ["git", "-C", REPOSITORY, "archive", RELEASE, *paths], capture_output=True
-    )
-    assert archive.returncode == 0, f"This needs {RELEASE} in the history: git fetch --unshallow"
-    subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
-    return {"PYTHONPATH": folder}
+    return first_release.unpack(tmp_path_factory.mktemp("release"))
 
 
 @pytest.fixture
