@@ -1,14 +1,10 @@
-"""A whole turn in git, against a bare loop of host, check, `git add -A` and `git commit`.
+"""A whole turn in git, against a bare loop of host, check, `git add -A` and `git commit`."""
 
-python -m benchmarks.git_turn [--size tiny] [--sandbox] [FILES...]
-"""
-
-import argparse
 import subprocess
 import time
 
 from benchmarks.figures import Target, alternate
-from benchmarks.rig import SIZES, Rig, goal
+from benchmarks.rig import Rig, goal
 from tests.support.inline import InlineWorker
 
 HOST, CHECK = "echo more >>work.txt", "test -s work.txt"
@@ -16,13 +12,14 @@ FILES_IN_A_FOLDER = 25
 TURNS_A_SAMPLE = 10
 
 
-def compare(size, counts=(), sandbox=False):
-    for files in counts or ((5_000, 50_000) if size.repeats > 1 else (100,)):
+def compare(size):
+    small = 5_000 if size.repeats > 1 else 100
+    for files, sandbox in ((small, False), (small, True), (10 * small, False)):
         with Rig() as rig, InlineWorker(rig.fleet.settings) as worker:
             ours, bare = _measure(worker, rig.folder, size.repeats, files, sandbox)
         yield from (ours, bare)
-        name = f"A turn over the bare loop, {files:,} files"
-        yield Target(name, ours.median / bare.median, at_most=3)
+        name = f"A turn over the bare loop, {files:,} files{', sandboxed' * sandbox}"
+        yield Target(name, ours.median / bare.median, at_most=4 if sandbox else 3)
 
 
 def _measure(worker, folder, repeats, files, sandbox):
@@ -78,13 +75,3 @@ def _repository(folder, files):
 
 def _sh(folder, script):
     return subprocess.run(["sh", "-ec", script], cwd=folder, check=True, capture_output=True).stdout
-
-
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.git_turn")
-    parser.add_argument("files", nargs="*", type=int, help="default: 5000 50000")
-    parser.add_argument("--size", choices=SIZES, default="full")
-    parser.add_argument("--sandbox", action="store_true", help="run the goal in a sandbox")
-    options = parser.parse_args()
-    for result in compare(SIZES[options.size], options.files, options.sandbox):
-        print(result, flush=True)

@@ -269,7 +269,10 @@ def what_happens_next(client: "Client", goal_id: str) -> list[str]:
     for row in client.summaries([goal_id], brief=True):
         if row["standing"] in ("gated", "throttled", "unhealthy", "blocked", "paused"):
             state = "paused" if row["standing"] == "paused" else "not running"
-            return [f"It is {state}: {one_line(row['reason'], 200)}", f"See: {command('why', goal_id)}"]
+            return [
+                f"It is {state}: {one_line(row['reason'], 200)}",
+                f"See: {command('why', goal_id)}",
+            ]
         if row["status"] == "active" and not client.overview()["workers"]:
             return ["No worker is running. Carry on with `loopx run`, or start `loopx up`."]
     return []
