@@ -20,8 +20,8 @@ class Trigger(Struct, omit_defaults=True):
     skipped: str | None = None
     """Why the last time, or the last issue, started nothing."""
     problem: str | None = None
-    issues: dict[int, str] = {}
-    """Each issue that has the label: STARTED, or its time of change when it was declined."""
+    issues: dict[str, str] = {}
+    """By number, each issue that has the label: STARTED, or its time of change when declined."""
 
     @property
     def id(self) -> str:

@@ -100,7 +100,12 @@ def test_the_demo_ends_with_the_work_landed_on_a_base_that_moved(fleet, tmp_path
 
     project = tmp_path / "demo" / "project"
     assert demo.returncode == 0, demo.stdout + demo.stderr
-    for said in ("a tool, not a model", "modernise is complete", "polls and 0 turns", "Landed"):
+    for said in (
+        "a tool, not a model",
+        "modernise is complete",
+        "polls and 0 turns",
+        "landed on main",
+    ):
         assert said in demo.stdout
     assert git(project, "rev-list", "--count", "HEAD") == "6\n"
     assert 'f"' in (project / "wsgiref" / "handlers.py").read_text()

@@ -96,7 +96,7 @@ def test_goals_land_in_turn_and_one_that_conflicts_fails_alone(loopx, finish, pr
     result = loopx("land", "first", "clash", "last")
 
     assert result.status == 1
-    assert re.search("Landed first.*Did not land clash.*write.txt.*Landed last", result.out, re.S)
+    assert re.search("first: landed.*not land clash.*write.txt.*last: landed", result.out, re.S)
     assert [(project / f"{name}.txt").read_text() for name in ("write", "other")] == [
         "first\n",
         "last\n",

@@ -4,8 +4,9 @@ import pytest
 
 from loopx.errors import BadInput
 from tests.control_plane.scripts import many, scripted
-from tests.state import sample
+from tests.state import sample, sample_2
 from tests.state.sample import keys_of
+from tests.system.faults.stage import new_repository
 
 
 @pytest.fixture
@@ -25,6 +26,17 @@ def test_an_imported_ledger_exports_the_same_and_carries_on(exported, other):
     assert added == {"goals": 6, "pools": 1, "preferences": 2, "already_present": 0}
     assert sorted(other.client.export()) == sorted(lines_of(exported))
     sample.finish(other)
+
+
+def test_what_format_2_adds_is_exported_whole(worker, other, tmp_path):
+    sample_2.fill(worker, project := new_repository(tmp_path / "project"))
+    lines, path = list(worker.client.export()), tmp_path / "ledger.jsonl"
+    path.write_text("\n".join(lines), "utf-8")
+
+    other.client.import_file(path)
+
+    assert sorted(other.client.export()) == sorted(lines)
+    sample_2.finish(other, project)
 
 
 def test_importing_twice_adds_nothing(exported, other):

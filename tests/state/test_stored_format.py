@@ -8,9 +8,10 @@ from msgspec.structs import replace
 
 from loopx.errors import LoopXError, NewerFormat
 from loopx.state import codec
-from tests.state import sample
+from tests.state import sample, sample_2
 from tests.state.sample import keys_of
 from tests.support.inline import InlineWorker
+from tests.system.faults.stage import new_repository
 
 FORMATS = Path(__file__).with_name("formats")
 
@@ -30,6 +31,19 @@ def test_the_keys_of_format_1_open_and_carry_on(worker):
 def test_an_export_of_format_1_opens_and_carries_on(worker):
     worker.client.import_file(FORMATS / "1.export.jsonl")
     sample.finish(worker)
+
+
+@pytest.mark.parametrize("kind", ["redis", "export"])
+def test_the_keys_and_an_export_of_format_2_open_and_carry_on(worker, tmp_path, kind):
+    project, path = new_repository(tmp_path / "project"), tmp_path / "stored"
+    stored = (FORMATS / f"2.{kind}.jsonl").read_text("utf-8")
+    path.write_text(stored.replace("/PROJECT", str(project)), "utf-8")
+    if kind == "redis":
+        load_keys(worker, path)
+        assert [token["name"] for token in worker.client.tokens()] == ["ada"]
+    else:
+        worker.client.import_file(path)
+    sample_2.finish(worker, project)
 
 
 def stored_format(worker, goal_id):

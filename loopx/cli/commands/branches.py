@@ -84,7 +84,7 @@ def _refused(goal_id: str, refusal: Refused) -> Document:
 def _landing(result: Document) -> list[str]:
     goal_id, reason = result["goal_id"], result["reason"]
     if result["landed"]:
-        return [f"Landed {goal_id}, at {wording.commit(result['commit'])}: {reason}."]
+        return [f"{goal_id}: {reason}, at {wording.commit(result['commit'])}."]
     # With no base, nothing was merged, so there is nothing for the agent to mend.
     step = "Hand it back to the agent" if result["base"] else "Then try again"
     return [

@@ -152,11 +152,11 @@ class Firing:
             repository = site.repository_of(self._store.settings, template.spec)
             forge = site.connect(self._store, repository, job)
             issues = forge.labelled_issues(template.trigger.label or "")
-            numbers = {issue.number for issue in issues}
+            numbers = {str(issue.number) for issue in issues}
             kept = {number: how for number, how in self.trigger.issues.items() if number in numbers}
             self._save(replace(self.trigger, issues=kept))
             for issue in sorted(issues, key=lambda issue: issue.number):
-                if kept.get(issue.number) not in (STARTED, issue.updated_at.isoformat()):
+                if kept.get(str(issue.number)) not in (STARTED, issue.updated_at.isoformat()):
                     self._consider(forge, issue)
         except ForgeError as error:
             self._save(replace(self.trigger, problem=str(error)))
@@ -169,7 +169,7 @@ class Firing:
         """Start an issue's goal, if a person with write access labelled the text that it takes."""
         template, number = self.trigger.template, listed.number
         label, goal_id = template.trigger.label or "", f"{template.id}-{number}"
-        handled = replace(self.trigger, issues={**self.trigger.issues, number: STARTED})
+        handled = replace(self.trigger, issues={**self.trigger.issues, str(number): STARTED})
         if self._exists(goal_id):
             if (status := self._ledger.status(goal_id)) is not None and status.has_ended:
                 again = f"loopx goal remove {goal_id} && loopx trigger run {self._id}"
@@ -188,7 +188,7 @@ class Firing:
                 forge.comment_once(number, EDITED, wording.hidden(f"{goal_id} {labelling.at}"))
             title, text = labelling.title or title, labelled or ""
         if problem:
-            issues = {**self.trigger.issues, number: listed.updated_at.isoformat()}
+            issues = {**self.trigger.issues, str(number): listed.updated_at.isoformat()}
             return self._save(replace(handled, issues=issues, skipped=f"issue {number} {problem}"))
         spec = replace(template.spec, objective=_objective(template, title, text))
         origin = PullRequest(forge.repository, number, label)
