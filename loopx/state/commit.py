@@ -1,7 +1,5 @@
 """Turns a change into the steps of one compare-and-set commit."""
 
-import os
-
 from msgspec import Struct
 
 from loopx.errors import Refused
@@ -14,6 +12,7 @@ from loopx.settings import Settings
 from loopx.state import codec, outbox
 from loopx.state.alarms import forge_alarm, poll_alarm, turn_alarm
 from loopx.state.keys import Keys
+from loopx.state.nonces import nonce
 from loopx.state.snapshot import Outline, Snapshot, lease_field
 from loopx.state.store import Batch, Value
 
@@ -29,7 +28,7 @@ class Operation(Struct, frozen=True):
     @classmethod
     def fresh(cls) -> "Operation":
         """For retries within one call."""
-        return cls(os.urandom(8).hex(), 10 * MINUTE)
+        return cls(nonce(8), 10 * MINUTE)
 
     @classmethod
     def named(cls, request_id: str) -> "Operation":

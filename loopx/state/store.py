@@ -1,13 +1,12 @@
 """Runs batches of steps on Redis, each batch as one atomic round trip."""
 
 import hashlib
-import os
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias, cast
+from typing import Any, NamedTuple, TypeAlias
 
 import redis
 
@@ -18,6 +17,7 @@ from loopx.model.units import SECOND, Millis
 from loopx.settings import Settings
 from loopx.state.connection import (
     NotReplicated,
+    Sentinels,
     check_server,
     connect,
     sentinels_of,
@@ -25,6 +25,7 @@ from loopx.state.connection import (
     unavailable,
 )
 from loopx.state.keys import Keys
+from loopx.state.nonces import nonce
 
 Value: TypeAlias = str | bytes | int
 Patience: TypeAlias = Callable[[], bool]
@@ -115,7 +116,7 @@ class Store:
 
         Under Sentinel, a commit returns only once every replica that could be promoted has it.
         """
-        arguments = (os.urandom(12).hex(), *batch.checks, *batch.writes, *batch.reads)
+        arguments = (nonce(12), *batch.checks, *batch.writes, *batch.reads)
         give_up_at = time.monotonic() + (_FAILOVER_SECONDS if self.sentinels else _BRIEF_SECONDS)
         again = patience or (lambda: time.monotonic() < give_up_at)
         while True:
@@ -123,10 +124,7 @@ class Store:
                 if not self._is_checked:
                     check_server(self.redis, server_url(self.settings))
                     self._is_checked = True
-                if self.sentinels and (batch.replicated or (batch.checks and batch.writes)):
-                    outcome, now, results = self._evaluate_and_replicate(arguments, again)
-                else:
-                    outcome, now, results = self._evaluate(self.redis, arguments)
+                outcome, now, results = self._send(batch, arguments, again)
                 break
             except redis.RedisError as error:
                 if not (again() and _may_pass(error)):
@@ -147,29 +145,37 @@ class Store:
     def fetch(self, *command: Value) -> Any:
         return self.run(Batch().read(*command)).results[0]
 
-    def _evaluate_and_replicate(self, arguments: tuple[Value, ...], again: Patience) -> Any:
-        """WAIT covers the writes of its own connection, so all of this uses one."""
-        assert self.sentinels is not None
-        with self.redis.client() as client:  # type: ignore[no-untyped-call]
-            reply, connection = self._evaluate(client, arguments), cast(Any, client.connection)
-            if reply[0] == b"conflict":
-                return reply
-            if reply[0] == b"repeated":  # The first write was on another connection.
-                client.publish(self.keys.prefix, "")  # Replicated, even by a full server.
-            written_at = (connection.host, connection.port)
-            while (primary := self.sentinels.primary()).address == written_at:
-                if client.wait(primary.replicas, _WAIT_MILLIS) >= primary.replicas:
-                    return reply
-                if not again():
-                    raise NotReplicated
-        raise redis.ConnectionError("it is no longer the primary")
-
-    def _evaluate(self, client: redis.Redis, arguments: tuple[Value, ...]) -> Any:
-        execute: Callable[..., Any] = client.execute_command
+    def _send(self, batch: Batch, arguments: tuple[Value, ...], again: Patience) -> Any:
+        """Use one connection throughout, as WAIT covers the writes of its own alone."""
+        pool = self.redis.connection_pool
+        connection = pool.get_connection()
         try:
-            return execute("EVALSHA", self._sha, 1, self.keys.goals, *arguments)
-        except redis.exceptions.NoScriptError:
-            return execute("EVAL", self._script, 1, self.keys.goals, *arguments)
+            try:
+                reply = _call(connection, "EVALSHA", self._sha, 1, self.keys.goals, *arguments)
+            except redis.exceptions.NoScriptError:
+                reply = _call(connection, "EVAL", self._script, 1, self.keys.goals, *arguments)
+            is_commit = batch.replicated or (batch.checks and batch.writes)
+            if self.sentinels and is_commit and reply[0] != b"conflict":
+                if reply[0] == b"repeated":  # The first write was on another connection.
+                    _call(connection, "PUBLISH", self.keys.prefix, "")  # Even a full server can.
+                _wait_for_replicas(connection, self.sentinels, again)
+            return reply
+        finally:
+            pool.release(connection)
+
+
+def _call(connection: Any, *command: Value) -> Any:
+    connection.send_command(*command)
+    return connection.read_response()
+
+
+def _wait_for_replicas(connection: Any, sentinels: Sentinels, again: Patience) -> None:
+    while (primary := sentinels.primary()).address == (connection.host, connection.port):
+        if _call(connection, "WAIT", primary.replicas, _WAIT_MILLIS) >= primary.replicas:
+            return
+        if not again():
+            raise NotReplicated
+    raise redis.ConnectionError("it is no longer the primary")
 
 
 def write_obstacle(store: Store) -> Obstacle | None:

@@ -1,7 +1,6 @@
 """The ledger's side of a turn: the commits that claim it, record its verdict and settle it."""
 
 import logging
-import os
 import time
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
@@ -32,6 +31,7 @@ from loopx.service.worker.runtime import Runtime
 from loopx.state import codec, memory, records
 from loopx.state.commit import Operation
 from loopx.state.fleet import DELAY_BUCKETS
+from loopx.state.nonces import nonce
 from loopx.state.snapshot import Snapshot, decode_definition
 from loopx.state.store import Batch, Conflict
 
@@ -52,7 +52,7 @@ class Lease:
         self._give_up_at: float | None = None
         goal, me = require_goal(snapshot), runtime.me
         change = Change(goal, store.now())
-        claimant = claiming.Claimant(me.name, me.site, os.urandom(4).hex(), codec.SCHEMA)
+        claimant = claiming.Claimant(me.name, me.site, nonce(4), codec.SCHEMA)
         turn = claiming.claim(change, decision, snapshot.source_hash, claimant)
         mark_running(change)
         if snapshot.rang_at is not None and turn.chore is None:
