@@ -1,7 +1,6 @@
 """Real workers, beat and commands, on one home and one namespace."""
 
 import contextlib
-import functools
 import os
 import signal
 import subprocess
@@ -12,6 +11,7 @@ from pathlib import Path
 import psutil
 
 import loopx
+from loopx.model.caching import cached_property
 from loopx.settings import load_settings
 from tests.support.waiting import wait_for
 
@@ -119,7 +119,7 @@ class Fleet:
     def settings(self):
         return load_settings(self.env)
 
-    @functools.cached_property
+    @cached_property
     def client(self):
         """On the embedded server, this makes the test's own process a user until it ends."""
         settings = self.settings

@@ -1,10 +1,10 @@
 """The application class that puts the other patches in place."""
 
-from functools import cached_property
 from typing import Any
 
 from celery import Celery
 
+from loopx.model.caching import cached_property
 from loopx.settings import Settings
 from loopx.state.connection import server_url
 from loopx.workers.celery_patches.broker import Backend, connection_class

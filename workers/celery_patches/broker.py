@@ -7,7 +7,6 @@ only a URL with no password, so that no log, reply or Flower page can show one.
 import base64
 import json
 from contextlib import suppress
-from functools import cached_property
 from queue import Empty
 from typing import Any
 
@@ -17,6 +16,7 @@ from celery.backends.redis import RedisBackend
 from kombu.transport import TRANSPORT_ALIASES
 from kombu.transport import redis as transport
 
+from loopx.model.caching import cached_property
 from loopx.state.connection import make_pool, pool_options, safe_url
 from loopx.workers.messages import log_dropped
 

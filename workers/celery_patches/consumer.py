@@ -8,7 +8,6 @@ import time
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cached_property
 from typing import Any
 
 import redis
@@ -16,6 +15,7 @@ from celery import bootsteps
 from celery.worker import consumer, state
 from celery.worker.control import inspect_command
 
+from loopx.model.caching import cached_property
 from loopx.model.text import one_line
 from loopx.state.connection import connect
 from loopx.state.fleet import record_refusal

@@ -3,12 +3,12 @@
 import re
 from collections.abc import Iterable, Iterator
 from enum import Enum
-from functools import cached_property
 from typing import Any
 
 from msgspec import DecodeError
 from msgspec.json import decode, encode
 
+from loopx.model.caching import cached_property
 from loopx.model.host import Obstacle
 from loopx.model.text import one_line
 

@@ -6,7 +6,6 @@ anywhere is simply made again. A visit starts no turn, and one that finds nothin
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import cached_property
 
 from loopx.control_plane.goals import ending, pull_request
 from loopx.control_plane.quota.should_run import decide
@@ -15,6 +14,7 @@ from loopx.control_plane.turn_driver.merge_queue import request_merge
 from loopx.errors import LeaseLost, NotFound, WorkspaceError
 from loopx.integrations.forge.api import ForgeError
 from loopx.integrations.forge.base import Forge, Pull
+from loopx.model.caching import cached_property
 from loopx.model.change import Change
 from loopx.model.goal import Archive, Goal, Phase
 from loopx.model.host import Obstacle

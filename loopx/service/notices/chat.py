@@ -1,7 +1,6 @@
 """The fleet's side of a chat: which messages it has handled, and what it says to them."""
 
-from functools import cached_property
-
+from loopx.model.caching import cached_property
 from loopx.model.change import Notice, NoticeKind
 from loopx.settings import Settings
 from loopx.state import outbox

@@ -6,13 +6,14 @@ import tempfile
 import time
 from abc import abstractmethod
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
 from urllib.parse import urlsplit
 
 from loopx.errors import WorkspaceError
+from loopx.model.caching import cached_property
 from loopx.model.process import Runner
 from loopx.model.units import SECOND
 from loopx.model.workspace import Position, Published
@@ -103,6 +104,14 @@ class GitBranch(Repository):
         """List the branches, tags and kept refs, as a workspace should show them."""
         self._listed = self._shown_refs()
         return self._listed
+
+    def look(self) -> None:
+        """Read the refs and the settings, side by side, as every turn needs both."""
+        git = self._brief
+        with ThreadPoolExecutor(1) as meanwhile:
+            config = meanwhile.submit(git.read_config)
+            self.refs()
+        self.config = config.result()
 
     @property
     def last_listed(self) -> dict[str, str]:

@@ -5,12 +5,12 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 from loopx.errors import WorkspaceError
+from loopx.model.caching import cached_property
 from loopx.model.limits import DIFF_CHARS, MB
 from loopx.model.process import Runner
 from loopx.model.text import head, one_line, printable

@@ -3,13 +3,14 @@
 import os
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from functools import cached_property
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from loopx.errors import WorkspaceError
+from loopx.model.caching import cached_property
 from loopx.model.host import Obstacle
 from loopx.model.spec import Command, GoalSpec
 from loopx.model.text import digest
@@ -74,7 +75,7 @@ class GitWorkspace:
         progress, branch = self._progress, self.branch
         if not at:
             branch.refresh()
-        branch.refs()
+        branch.look()
         tip = at or self._find_tip(last, unstarted=unstarted)
         if tip == progress.sealed and progress.reviewed:
             tip_tree = progress.reviewed
@@ -187,10 +188,12 @@ class GitWorkspace:
             return None
         lines = [branch.turn_trailer(progress.turn_key), *progress.held_lines]
         commit = progress.sealed or self._commit(tree, commit_message(message, lines, trailers))
-        branch.keep(f"sealed/{commit[:12]}", commit)
-        progress.sealed = commit
-        self._enter(Phase.SEALED)
-        return branch.describe(progress.tip, commit)
+        with ThreadPoolExecutor(1) as meanwhile:
+            described = meanwhile.submit(branch.describe, progress.tip, commit)
+            branch.keep(f"sealed/{commit[:12]}", commit)
+            progress.sealed = commit
+            self._enter(Phase.SEALED)
+        return described.result()
 
     @files.plain_errors()
     def hold(self) -> str:

@@ -9,6 +9,7 @@ import pytest
 
 from loopx.errors import WorkspaceError
 from loopx.model.workspace import Merged, Position
+from loopx.workspaces.git.branch import RemoteBranch
 from tests.workspaces.project import finish
 
 
@@ -177,3 +178,22 @@ def test_the_forges_token_goes_to_that_site_alone(project, site, monkeypatch):
         assert "t0ken" not in str(refusal.value)
 
     assert (at_forge, at_other) == ({"x-access-token:t0ken-t0ken"}, set())
+
+
+def test_a_slow_clone_delays_no_other_goal(project, monkeypatch):
+    is_cloning, may_end = threading.Event(), threading.Event()
+    create, url = RemoteBranch._create, project.url()
+
+    def slowly(branch, folder):
+        if not is_cloning.is_set():
+            is_cloning.set()
+            assert may_end.wait(60), "The other goal waited for this one"
+        create(branch, folder)
+
+    monkeypatch.setattr(RemoteBranch, "_create", slowly)
+    with ThreadPoolExecutor(1) as thread:
+        slow = thread.submit(project.opened, home="a", workspace=url)
+        assert is_cloning.wait(60)
+        project.opened(home="b", workspace=url)
+        may_end.set()
+        slow.result()
