@@ -7,6 +7,7 @@ import time
 import pytest
 
 from loopx.cli.entrypoint import main
+from tests.support.waiting import wait_for
 from tests.system.journeys.repository import AS_A_PERSON, turns_of
 from tests.web.goals import a_goal, gated, reporting
 
@@ -375,3 +376,51 @@ def test_a_message_past_the_limit_on_replies_says_how_to_get_one(person, worker,
 
     for path in ("/", "/goals/docs"):
         assert "The limit on replies is reached. Raise it" in words(person, path)
+
+
+def test_an_admin_makes_and_revokes_a_token_and_no_other_role_can(person, client, token):
+    form = form_of(person, "/admin", "Create")
+    assert send(person, form, name="bo", role="viewer", expires="soon").status_code == 422
+    made = re.search(r"loopx_bo_\w+", send(person, form, name="bo", role="operator").text)[0]
+    assert made not in person.get("/admin").text
+
+    person.post("/sign-in", data={"token": made})
+    assert person.get("/admin").status_code == 403
+    theirs = {"csrf": csrf_of(person), "name": "me", "role": "admin"}
+    assert send(person, form, **theirs).status_code == 403
+
+    person.post("/sign-in", data={"token": token})
+    send(person, form_of(person, "/admin", "Revoke"))
+    assert client.tokens() == []
+
+
+def test_pruning_applies_only_to_the_list_that_was_shown(person, client):
+    def end(goal_id):
+        client.submit(a_goal(goal_id))
+        client.cancel(goal_id)
+        wait_for(lambda: goal_id in client.prune(older_than="1ms", dry_run=True)["pruned"])
+
+    def prune(**fields):
+        page = send(person, form_of(person, "/admin", "Show what would go"), **fields).text
+        return "".join(re.findall(r'name="shown" value="(\w+)"', page))
+
+    end("first")
+    shown = prune(older_than="1ms")
+    end("second")
+    shown = prune(older_than="1ms", shown=shown)
+    assert client.goals()["total"] == 2
+
+    prune(older_than="1ms", shown=shown)
+    assert client.goals()["total"] == 0
+
+
+def test_an_admin_tries_a_goals_checks_and_removes_an_ended_goal(person, client):
+    text = 'id = "docs"\nobjective = "Write"\nhost.command = "true"\nvalidate = "echo $((6*7))"'
+    tried = person.post("/new", data={"csrf": csrf_of(person), "do": "try_checks", "text": text})
+    assert "\n42\n" in tried.text or ">42" in tried.text
+    assert client.goals()["total"] == 0
+
+    client.submit(a_goal())
+    client.cancel("docs")
+    send(person, form_of(person, "/goals/docs", "Remove"))
+    assert client.goals()["total"] == 0
