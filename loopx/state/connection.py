@@ -31,6 +31,7 @@ MAX_CONNECTIONS = 4096
 _OLDEST_REDIS = 7
 _SENTINEL_SECONDS = 1.0
 _FRESH_SECONDS = 0.5
+_PASSED_OVER_SECONDS = 5.0
 _NO_PRIMARY = (
     "has no sentinel that names a primary. Check that the sentinels run, "
     "and the name, password and TLS options in LOOPX_REDIS_URL."
@@ -72,6 +73,7 @@ class Sentinels:
         self._known: Primary | None = None
         self._ask_at = 0.0
         self._asking = threading.Lock()
+        self._passed_over_until: dict[redis.Redis, float] = {}
 
     def primary(self) -> Primary:
         """While no sentinel names one, it is the last that was named. With none, this raises."""
@@ -84,6 +86,24 @@ class Sentinels:
             finally:
                 self._asking.release()
         return self._known
+
+    def will_keep(self, address: tuple[str, int]) -> bool:
+        """Ask every sentinel now whether this is the primary, with no failover begun.
+
+        A replica is promoted a second before it is named, and only the sentinel that leads the
+        failover knows. Meanwhile another replica can confirm writes that are then thrown away.
+        """
+        answers: list[Any] = []
+        for client in tuple(self.clients):
+            if time.monotonic() >= self._passed_over_until.get(client, 0):
+                try:
+                    answers.append(client.sentinel_master(self.name))
+                except redis.RedisError:
+                    self._passed_over_until[client] = time.monotonic() + _PASSED_OVER_SECONDS
+        ours = [each for each in answers if (each["ip"], each["port"]) == address]
+        if any("failover_in_progress" in each["flags"] for each in ours):
+            return False
+        return _newest_epoch(ours) == _newest_epoch(answers)
 
     def discover_master(self, _name: str) -> tuple[str, int]:
         """The call that redis-py's pool makes."""
@@ -100,6 +120,10 @@ class Sentinels:
             self._ask_at = time.monotonic() + _FRESH_SECONDS
         in_step = [r for r in listed if r.get("master-link-status") == "ok" and not r["is_sdown"]]
         return Primary(address, len(in_step))
+
+
+def _newest_epoch(answers: list[dict[str, Any]]) -> int:
+    return max((int(each["config-epoch"]) for each in answers), default=-1)
 
 
 class _SentinelPool(SentinelConnectionPool):

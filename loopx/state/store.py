@@ -172,7 +172,9 @@ def _call(connection: Any, *command: Value) -> Any:
 def _wait_for_replicas(connection: Any, sentinels: Sentinels, again: Patience) -> None:
     while (primary := sentinels.primary()).address == (connection.host, connection.port):
         if _call(connection, "WAIT", primary.replicas, _WAIT_MILLIS) >= primary.replicas:
-            return
+            if sentinels.will_keep(primary.address):
+                return
+            time.sleep(_RETRY_SECONDS)
         if not again():
             raise NotReplicated
     raise redis.ConnectionError("it is no longer the primary")

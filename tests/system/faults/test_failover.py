@@ -10,7 +10,7 @@ import pytest
 from loopx.errors import BadInput, Unavailable
 from loopx.service.worker.runtime import Runtime
 from loopx.settings import load_settings
-from loopx.state.connection import pool_options, safe_url, sentinels_of
+from loopx.state.connection import Sentinels, pool_options, safe_url, sentinels_of
 from loopx.state.ledger import Ledger
 from loopx.state.store import Batch, Store, write_obstacle
 from tests.support.fleet import CELERY, PROGRAMS
@@ -102,7 +102,9 @@ def test_a_commit_is_not_acknowledged_while_a_replica_lacks_it(group, tmp_path):
     assert store.run(counting(store, "lagging")).repeated
 
 
-def test_no_acknowledged_commit_is_lost_and_claims_wait_for_a_lease(group, tmp_path):
+def test_no_acknowledged_commit_is_lost_and_claims_wait_for_a_lease(group, tmp_path, monkeypatch):
+    ask = Sentinels._ask  # For ten seconds after a replica joins, Sentinel does not count it.
+    monkeypatch.setattr(Sentinels, "_ask", lambda self: ask(self)._replace(replicas=1))
     store = store_on(group.url, tmp_path)
     runtime = Runtime(Ledger(store), "worker", slots=1)
     runtime.pulse()
