@@ -1,5 +1,6 @@
 """File operations that never follow a link which a host may have planted."""
 
+import glob
 import os
 import shutil
 import stat
@@ -64,6 +65,12 @@ def walk(root: Path, enter: Callable[[str], bool]) -> Iterator[tuple[str, os.sta
                     yield name, entry.stat(follow_symlinks=False)
                 elif enter(name):
                     pending.append(f"{name}/")
+
+
+def matching(folder: Path, pattern: str) -> list[Path]:
+    """As `Path.glob`, which in Python 3.11 fails if a folder vanishes, as git's folders do."""
+    names = glob.iglob(pattern, root_dir=folder, recursive=True, include_hidden=True)
+    return [folder / name for name in names]
 
 
 def stamp(status: os.stat_result) -> str:

@@ -271,7 +271,7 @@ class GitBranch(Repository):
     def _push(self, commit: str, ref: str, force: str) -> None:
         git = self.signed_in(self.git)
         # LFS uploads from a hook, and LoopX runs none.
-        if any((self.git_dir / "lfs/objects").glob("*/*/*")):
+        if files.matching(self.git_dir, "lfs/objects/*/*/*"):
             git.configured([("lfs.locksverify", "false")])("lfs", "push", "origin", commit)
         git("push", "--quiet", "--recurse-submodules=no", force, "--", "origin", f"{commit}:{ref}")
 
@@ -287,9 +287,7 @@ class LocalBranch(GitBranch):
         folder = git_dir_of(Path(self.location.checkout))
         with files.plain_errors(), suppress(FileNotFoundError):  # A linked worktree has this.
             folder /= os.fsdecode((folder / "commondir").read_bytes()).rstrip("\r\n")
-        _clear_stale_locks(
-            [folder / f"{_HEADS}{self.name}.lock", *(folder / self.kept_refs).glob("**/*.lock")]
-        )
+        _clear_stale_locks(folder, f"{_HEADS}{self.name}.lock", f"{self.kept_refs}/**/*.lock")
         return folder.resolve()
 
     @cached_property
@@ -378,7 +376,10 @@ class LocalBranch(GitBranch):
     def _checked_out_in(self, ref: str) -> str:
         heads = (
             "HEAD",
-            *(f"worktrees/{path.name}/HEAD" for path in self.git_dir.glob("worktrees/*")),
+            *(
+                f"worktrees/{path.name}/HEAD"
+                for path in files.matching(self.git_dir, "worktrees/*")
+            ),
         )
         named = (os.fsdecode(files.read(self.git_dir, head)).strip() for head in heads)
         # This saves a process in nearly every turn. A reftable has `.invalid` for each name.
@@ -406,7 +407,7 @@ class RemoteBranch(GitBranch):
         with files.plain_errors():
             if not (folder / "objects").is_dir():
                 self._create(folder)
-            _clear_stale_locks([*folder.glob("*.lock"), *folder.glob("refs/**/*.lock")])
+            _clear_stale_locks(folder, "*.lock", "refs/**/*.lock")
         return folder
 
     @cached_property
@@ -527,14 +528,14 @@ class RemoteBranch(GitBranch):
                 if not tries_left or not re.search(r"lock\b|not our ref|bad object", str(refusal)):
                     raise
                 time.sleep(0.1)
-                _clear_stale_locks(self.git_dir.glob("refs/**/*.lock"))
+                _clear_stale_locks(self.git_dir, "refs/**/*.lock")
             else:
                 return
 
 
-def _clear_stale_locks(locks: Iterable[Path]) -> None:
+def _clear_stale_locks(git_dir: Path, *patterns: str) -> None:
     """Remove the locks that a killed git left. A new one may belong to a git that is running."""
-    for lock in locks:
+    for lock in (each for pattern in patterns for each in files.matching(git_dir, pattern)):
         with suppress(OSError):
             if time.time() - lock.stat().st_mtime > _STALE_LOCK_SECONDS:
                 lock.unlink()

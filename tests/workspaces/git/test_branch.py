@@ -1,6 +1,7 @@
 """The steps that the merge queue, `land` and pull requests are made of."""
 
 import base64
+import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -197,3 +198,18 @@ def test_a_slow_clone_delays_no_other_goal(project, monkeypatch):
         project.opened(home="b", workspace=url)
         may_end.set()
         slow.result()
+
+
+def test_a_folder_of_refs_may_vanish_while_the_branch_is_read(project, monkeypatch):
+    project.opened()
+    (sealed := project.repo / ".git/refs/loopx/g/sealed").mkdir(parents=True)
+    scandir = os.scandir
+
+    def as_git_tidies_up(path):
+        if str(path).rstrip("/") == str(sealed) and sealed.exists():
+            sealed.rmdir()
+        return scandir(path)
+
+    monkeypatch.setattr(os, "scandir", as_git_tidies_up)
+    assert project.turn().branch.position().ahead == 0
+    assert not sealed.exists()
