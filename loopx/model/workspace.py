@@ -208,6 +208,9 @@ class Workspace(Protocol):
     def end_check(self) -> tuple[str, ...]:
         """Restore the protected paths that a check touched, and name them."""
 
+    def has_edits_of(self, turn_key: str) -> bool:
+        """Whether `seal` would commit that turn's edits: no other has opened the workspace."""
+
     def seal(self, message: str, trailers: Mapping[str, str] = {}) -> Sealed | None:
         """Commit the reviewed edits without moving the branch. None: there is nothing to commit.
 

@@ -126,6 +126,7 @@ class Ledger:
         polls = (poll_alarm(goal_id, each) for each in monitor_ids)
         for alarm in (turn_alarm(goal_id), forge_alarm(goal_id), *polls):
             batch.do("alarm", alarm, "never")
+        batch.write("HDEL", keys.forge("watches"), goal_id)
         if tombstone is not None:
             batch.write("HSET", keys.tombstones, goal_id, tombstone)
         else:

@@ -97,6 +97,9 @@ class FolderWorkspace:
     def end_check(self) -> tuple[str, ...]:
         return self._protection.undo_check()
 
+    def has_edits_of(self, turn_key: str) -> bool:
+        return True
+
     def seal(self, message: str, trailers: Mapping[str, str] = {}) -> Sealed | None:
         self.close()
         return None

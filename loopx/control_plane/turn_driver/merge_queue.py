@@ -143,9 +143,8 @@ def _send_back(change: Change, entry: Entry, why: str, detail: str, score: float
     draft = goal.draft(turn.subject)
     draft.held = sealed.commit if sealed else entry.outcome.held or ""
     about = f"The work of turn {turn.key} passed its checks, but was sent back: {why}"
-    draft.failure = Remark(
-        f"{about}. Its edits are in the folder", head(detail, CHECK_OUTPUT_CHARS)
-    )
+    about += ". Its edits are in the folder" * bool(draft.held)
+    draft.failure = Remark(about, head(detail, CHECK_OUTPUT_CHARS))
 
 
 def _after_request(change: Change, request: MergeRequest, result: MergeResult) -> None:

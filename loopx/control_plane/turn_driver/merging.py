@@ -139,13 +139,16 @@ def _sealed(run: Execution, entry: Entry) -> Sealed | None:
     outcome = entry.outcome
     if outcome.sealed is not None:
         return outcome.sealed
+    if outcome.held is None:
+        _seal_in_place(run, entry)
+        return None
+    sealed = None
     if outcome.held:
         run.open(outcome.held)
         if why := run.opening.held_missing:
             raise WorkspaceError(f"The validated edits cannot be committed: {why}.")
         run.workspace.review()
-    todo = run.ports.claim.todos.get(entry.turn.subject)
-    sealed = run.workspace.seal(todo.text if todo else outcome.summary or run.spec.objective)
+        sealed = run.workspace.seal(_message(run, entry))
     if sealed is None:
         _report(run, MergeResult(entry.turn.key, NO_COMMIT))
     elif run.spec.review is not None:
@@ -153,6 +156,25 @@ def _sealed(run: Execution, entry: Entry) -> Sealed | None:
         _report(run, refusal or MergeResult(entry.turn.key, score=score, sealed=sealed))
         return None
     return sealed
+
+
+def _seal_in_place(run: Execution, entry: Entry) -> None:
+    """Commit edits that have no ref, and leave the merge to the next chore.
+
+    A check would open the workspace, and the ledger must have the commit before that.
+    """
+    key = entry.turn.key
+    if run.workspace.has_edits_of(key):
+        sealed = run.workspace.seal(_message(run, entry))
+        commit = "" if sealed else NO_COMMIT
+        _report(run, MergeResult(key, commit, score=entry.outcome.score, sealed=sealed))
+    else:
+        _report(run, MergeResult(key, "", "its worker was cut off before it could commit"))
+
+
+def _message(run: Execution, entry: Entry) -> str:
+    todo = run.ports.claim.todos.get(entry.turn.subject)
+    return todo.text if todo else entry.outcome.summary or run.spec.objective
 
 
 def _tip(run: Execution) -> str:

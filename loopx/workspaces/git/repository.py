@@ -6,7 +6,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 from loopx.errors import WorkspaceError
@@ -15,6 +14,7 @@ from loopx.model.limits import DIFF_CHARS, MB
 from loopx.model.process import Runner
 from loopx.model.text import head, one_line, printable
 from loopx.model.workspace import Merged, Sealed
+from loopx.process.scratch import private_folder
 from loopx.workspaces import files
 from loopx.workspaces.git.command import Config, Git, GitRefused, name_list
 from loopx.workspaces.location import Location
@@ -185,7 +185,7 @@ class Repository(ABC):
         entries = [f"{new[1]} {new[3]}\t{name}" for name, new in changes if name in names]
         if not entries:
             return tree
-        with TemporaryDirectory() as folder:
+        with private_folder(self.location.top) as folder:
             git = self.git.using(GIT_INDEX_FILE=f"{folder}/index")
             git("read-tree", "--no-sparse-checkout", tree)
             git("update-index", "-z", "--index-info", stdin=name_list(entries))

@@ -181,6 +181,10 @@ class GitWorkspace:
         return touched
 
     @files.plain_errors()
+    def has_edits_of(self, turn_key: str) -> bool:
+        return self._progress.turn_key == turn_key and bool(self._progress.reviewed)
+
+    @files.plain_errors()
     def seal(self, message: str, trailers: Mapping[str, str] = {}) -> Sealed | None:
         progress, tree, branch = self._progress, self._reviewed_tree(), self.branch
         if tree == progress.tip_tree and not progress.merges:

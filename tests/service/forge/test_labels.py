@@ -12,7 +12,7 @@ from fastapi.testclient import TestClient
 from msgspec.structs import replace
 
 from loopx.model.units import HOUR
-from loopx.service.forge import visit
+from loopx.service.forge import shared, visit
 from loopx.state import alarms
 from loopx.state.ledger import Ledger
 from loopx.web import hooks
@@ -73,6 +73,16 @@ def test_a_stop_is_told_once_and_withdrawing_the_issue_cancels_its_goal(
     assert worker.run_until_ended("fix-1") == "cancelled"
     (stop,) = site.comments(number)
     assert ("loopx gate approve fix-1 go" in stop, "@owner" in stop) == (True, False)
+
+
+def test_removing_a_goal_leaves_no_watch_on_its_issue(site, worker, submit):
+    labelled(site)
+    submit(trigger=LABEL, quota={"compute": 0})
+    worker.run_until(lambda: shared.read_watches(worker.ledger.store))
+
+    worker.client.remove("fix-1")
+
+    assert shared.read_watches(worker.ledger.store) == {}
 
 
 def test_labelling_again_says_how_to_start_again(site, worker, submit):

@@ -2,6 +2,9 @@
 
 import pytest
 
+from loopx.errors import LeaseLost, WorkspaceError
+from loopx.workspaces.git.branch import LocalBranch
+from loopx.workspaces.git.workspace import GitWorkspace
 from tests.service.worker.crew import commit_on, events, is_complete, statuses
 from tests.workspaces.project import answer_gate, says, turns
 
@@ -244,3 +247,44 @@ def test_a_worker_logs_one_line_at_each_claim_and_settle(project, worker, caplog
         f"Claimed goal=g todo=t turn={key} action=run_now",
         f"Settled goal=g todo=t turn={key} result=validated_completion turns=1 tokens=7 cost=$0.25",
     ]
+
+
+def end_a_turn_with_no_commit(worker, monkeypatch):
+    """Its lease runs out just after its checks, so its edits are only in its workspace."""
+
+    def cut_off(*_):
+        raise LeaseLost("Cut off")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(GitWorkspace, "seal", cut_off)
+        patch.setattr(GitWorkspace, "hold", cut_off)
+        assert worker.step()["result"] == "writeback_failed"
+
+
+def test_edits_that_have_no_ref_outlast_a_merge_that_fails(project, worker, monkeypatch):
+    def refuse(*_):
+        raise WorkspaceError("Not today")
+
+    worker.client.submit(project.goal("touch a", validate="true"))
+    end_a_turn_with_no_commit(worker, monkeypatch)
+    with monkeypatch.context() as patch:
+        patch.setattr(LocalBranch, "publish", refuse)
+        worker.run_until(lambda: "Not today" in worker.client.should_run("g")["reason"])
+
+    worker.run_until(lambda: is_complete(worker))
+
+    assert (project.changed(), len(turns(worker))) == (["a"], 1)
+
+
+def test_a_todo_whose_edits_cannot_be_found_is_done_again(project, worker, monkeypatch):
+    todos = [{"id": name, "text": name} for name in "ab"]
+    worker.client.submit(project.goal("touch $LOOPX_TODO_ID", todos=todos, parallel=2))
+    worker.run_until(lambda: is_complete(worker))
+    for name in "cd":
+        worker.client.add_todo("g", name, id=name)
+    end_a_turn_with_no_commit(worker, monkeypatch)
+
+    worker.run_until(lambda: is_complete(worker))
+
+    assert project.changed() == list("abcd")
+    assert "cut off before it could commit" in events(worker, "sent_back")[0]["summary"]

@@ -25,6 +25,6 @@ case $((${draw%% *} % 32)) in
 21) touch "$goal.right" ;;
 esac
 
-for note in $(grep -ls '^<<<<<<<' ./*.note); do echo mended >"$note"; done
+for note in $(grep -ls '^<<<<<<<' ./*.note ./*.theirs ./*.right); do echo mended >"$note"; done
 for left in ./*.left; do test ! -e "${left%left}right" || rm "$left"; done
 case $LOOPX_TODO_ID in t[0-9]*) ;; *) rm -f "$goal.needs" ;; esac
