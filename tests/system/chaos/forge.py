@@ -4,6 +4,7 @@ import itertools
 
 from tests.support.gitea import GiteaProject
 from tests.system.chaos.projects import Project
+from tests.system.faults.stage import git
 
 TEMPLATE = "issue"
 REQUESTS = ("check", "review", "comment")
@@ -22,8 +23,8 @@ class Forge:
             "LOOPX_FORGE_TOKEN": site.token,
             "LOOPX_FORGE_POLL": "2s",
         }
-        (git_folder,) = server.folder.rglob(f"{site.repository}.git")
-        self.project = Project(site.push_url, git_folder, folder / "forge-clone")
+        (self._git_folder,) = server.folder.rglob(f"{site.repository}.git")
+        self.project = Project(site.push_url, self._git_folder, folder / "forge-clone")
         self.goal_ids = []
         """One for each issue that has been labelled."""
         self._asked = {}
@@ -47,7 +48,9 @@ class Forge:
             return
         asked.append(request := rng.choice(REQUESTS))
         if request == "check":
-            site.report(pull["head"]["sha"], f"lint-{len(asked)}", "failure", "Too short")
+            # Gitea's own record of the head lags behind a push.
+            head = git(self._git_folder, "rev-parse", f"refs/heads/{pull['head']['ref']}")
+            site.report(head, f"lint-{len(asked)}", "failure", "Too short")
         elif request == "review":
             site.review(number, "writer", "changes", "Say more")
         else:

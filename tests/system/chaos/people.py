@@ -7,6 +7,8 @@ from contextlib import suppress
 from loopx.errors import NotFound, Refused, Unavailable
 from tests.system.chaos.workload import SCHEDULE
 
+WAITING = "review and merge"
+
 
 class People:
     """`progress` returns how far the faults have come, from 0 to 1."""
@@ -56,7 +58,10 @@ class People:
             while len(forge.goal_ids) < self._issues * min(0.1 + self._progress(), 1):
                 forge.label_an_issue()
             with suppress(Unavailable, NotFound):
-                for row in client.summaries(forge.goal_ids):
-                    if "review and merge" in row["reason"]:
-                        forge.attend(rng, client.goal(row["id"]))
+                for row in client.summaries(forge.goal_ids, brief=True):
+                    if WAITING in row["reason"]:
+                        goal = client.goal(row["id"])
+                        # It may have heard a request since, and be about to replace its head.
+                        if WAITING in client.should_run(row["id"])["reason"]:
+                            forge.attend(rng, goal)
             time.sleep(1)
