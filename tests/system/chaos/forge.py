@@ -4,7 +4,6 @@ import itertools
 
 from tests.support.gitea import GiteaProject
 from tests.system.chaos.projects import Project
-from tests.system.faults.stage import git
 
 TEMPLATE = "issue"
 REQUESTS = ("check", "review", "comment")
@@ -23,8 +22,8 @@ class Forge:
             "LOOPX_FORGE_TOKEN": site.token,
             "LOOPX_FORGE_POLL": "2s",
         }
-        (self._git_folder,) = server.folder.rglob(f"{site.repository}.git")
-        self.project = Project(site.push_url, self._git_folder, folder / "forge-clone")
+        (git_folder,) = server.folder.rglob(f"{site.repository}.git")
+        self.project = Project(site.push_url, git_folder, folder / "forge-clone")
         self.goal_ids = []
         """One for each issue that has been labelled."""
         self._asked = {}
@@ -49,7 +48,7 @@ class Forge:
         asked.append(request := rng.choice(REQUESTS))
         if request == "check":
             # Gitea's own record of the head lags behind a push.
-            head = git(self._git_folder, "rev-parse", f"refs/heads/{pull['head']['ref']}")
+            head = self.project.tip(pull["head"]["ref"])
             site.report(head, f"lint-{len(asked)}", "failure", "Too short")
         elif request == "review":
             site.review(number, "writer", "changes", "Say more")

@@ -30,6 +30,9 @@ class Project:
             if not (name.endswith("right") and (self._clone / f"{goal_id}.left").exists()):
                 self._commit(branch, {name: f"{rng.random()}\n"})
 
+    def tip(self, branch):
+        return git(self._clone, "ls-remote", self._url, f"refs/heads/{branch}").split()[0]
+
     def _commit(self, branch, files):
         for name, text in files.items():
             (self._clone / name).write_text(text)
