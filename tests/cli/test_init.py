@@ -103,7 +103,7 @@ def test_the_meter_is_on_with_the_hosts_own_key(written, monkeypatch, key, meter
     assert (spec.host.meter, spec.quota.micros is not None) == (metered, True)
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="the sandbox needs Linux")
+@pytest.mark.skipif(sys.platform != "linux" and not os.getenv("CI"), reason="it needs Linux")
 def test_the_sandbox_allows_the_users_mirrors_but_not_their_logins(written, monkeypatch, tmp_path):
     monkeypatch.setenv("PIP_INDEX_URL", "https://Mirror.test:8443/simple")
     files = {

@@ -37,7 +37,7 @@ def sound():
         histories=[History(tips=[("loopx/g", "abc", True)])],
         bills={"g": 1},
         pulls=["loopx/g"],
-        comments=[("issue 1", "Started")],
+        comments=[("/owner/project/issues/1", "Started")],
         keys=["{loopx}:counters"],
     )
 
@@ -86,7 +86,7 @@ HARMS = [
     ("doubled", lambda e: add_goals(e, "issue-7", called_for=False)),
     ("doubled", lambda e: add_goals(e, "nightly-20310501T020000Z", "nightly-20310501T020001Z")),
     ("doubled", lambda e: e.pulls.append("loopx/g")),
-    ("doubled", lambda e: e.comments.append(("issue 1", "Started"))),
+    ("doubled", lambda e: e.comments.append(("/owner/project/issues/1", "Started"))),
     ("unfinished", lambda e: e.submitted.append({"id": "lost", "host": {}, "quota": {}})),
     ("unfinished", lambda e: e.goals["g"].update(status="active")),
     ("unasked_exit", lambda e: e.exited_unasked.append("worker")),
